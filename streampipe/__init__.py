@@ -1,0 +1,57 @@
+"""Cameras, video files and images to model-ready tensors, on time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from streampipe.budget import Budget
+from streampipe.errors import BudgetExceeded, ConfigError, OutputError, SourceError, StreamPipeError
+
+if TYPE_CHECKING:
+    from streampipe.config import Grid
+    from streampipe.frame import Batch, Frame
+    from streampipe.pipeline import Pipeline
+    from streampipe.reporting.report import Report
+    from streampipe.runtime.events import Event
+    from streampipe.sources.push import PushSource
+    from streampipe.sources.spec import Source
+
+__version__ = "0.1.0"
+
+# Loaded on first use, so that `streampipe --help` does not wait for torch.
+_HOMES = {
+    "Batch": "frame",
+    "Event": "runtime.events",
+    "Frame": "frame",
+    "Grid": "config",
+    "Pipeline": "pipeline",
+    "PushSource": "sources.push",
+    "Report": "reporting.report",
+    "Source": "sources.spec",
+}
+
+__all__ = [
+    "Batch",
+    "Budget",
+    "BudgetExceeded",
+    "ConfigError",
+    "Event",
+    "Frame",
+    "Grid",
+    "OutputError",
+    "Pipeline",
+    "PushSource",
+    "Report",
+    "Source",
+    "SourceError",
+    "StreamPipeError",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'streampipe' has no attribute {name!r}")
+    return getattr(import_module(f"streampipe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,69 @@
+"""Writing files so that each appears whole or not at all."""
+
+import contextlib
+import itertools
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from streampipe.errors import OutputError
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure into an error that names the file and the cause."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"{path}: cannot write: {(error.strerror or str(error)).lower()}") from None
+
+
+def make_folder(folder: Path) -> None:
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not os.access(folder, os.W_OK):
+        raise OutputError(f"{folder}: cannot write: permission denied")
+
+
+def _names(path: Path) -> Iterator[Path]:
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{number}") for number in itertools.count(2))
+
+
+@contextlib.contextmanager
+def _draft(path: Path, data: bytes | memoryview) -> Iterator[Path]:
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    with writing(path):
+        try:
+            draft.write_bytes(data)
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def replace(path: Path, data: bytes | memoryview) -> None:
+    make_folder(path.parent)
+    with _draft(path, data) as draft:
+        draft.replace(path)
+
+
+def add(path: Path, data: bytes | memoryview) -> None:
+    """Write a new file. If its name is taken, it becomes NAME-2, NAME-3 and so on."""
+    with _draft(path, data) as draft:
+        for name in _names(path):
+            try:
+                return os.link(draft, name)  # Unlike a rename, this fails if the name is taken.
+            except OSError:
+                if not os.path.lexists(name):  # a file system without links, such as a memory card's
+                    return os.rename(draft, name)
+
+
+def create(path: Path) -> BinaryIO:
+    """Open a new, unbuffered file, under the same rule as ``add``."""
+    with writing(path):
+        for name in _names(path):
+            with contextlib.suppress(FileExistsError):
+                return name.open("xb", buffering=0)
+    raise AssertionError("names never run out")

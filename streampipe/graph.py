@@ -1,0 +1,177 @@
+"""A running pipeline's parts, wired together.
+
+    sources ──► decode ──► preprocess ──► batch ──► transfer ──► caller ──► save
+    switchboard            assembler                                        saver
+                └─────────── each reports to the meter, which applies the budgets ───────────┘
+
+No thread refers to the ``Pipeline`` itself, only to this, so a pipeline that is dropped can close its graph.
+"""
+
+import math
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from streampipe import machine
+from streampipe.clock import Clock
+from streampipe.config import Options
+from streampipe.errors import SourceError
+from streampipe.frame import Batch
+from streampipe.preprocess.choose import make_preprocessor
+from streampipe.reporting.recorder import Recorder
+from streampipe.reporting.snapshot import snapshot
+from streampipe.runtime.assembler import Assembler
+from streampipe.runtime.budgets import Budgets
+from streampipe.runtime.channel import Aborted
+from streampipe.runtime.errands import Errands
+from streampipe.runtime.events import Subscribers
+from streampipe.runtime.item import Span, Track
+from streampipe.runtime.limits import usable_cores
+from streampipe.runtime.meter import Meter
+from streampipe.runtime.supervisor import Supervisor
+from streampipe.saving.saver import Saver
+from streampipe.sources.rig import Rig, make_decoders
+from streampipe.sources.switchboard import Switchboard
+
+T = TypeVar("T")
+
+_DEPTHS_EVERY_S = 0.1
+_MOST_ERRORS_SHOWN = 1000
+
+
+class Graph:
+    def __init__(self, options: Options, clock: Clock) -> None:
+        self.options, self.clock = options, clock
+        self.cores = options.workers or usable_cores()
+        self.supervisor = Supervisor()
+        self.subscribers = Subscribers(self.supervisor.abort)
+        self.recorder = Recorder(trace=options.trace is not None)
+        self.meter = Meter(Budgets(options.budgets, options.batch_size), self.recorder, self.subscribers.publish, clock)
+        self.preprocessor = make_preprocessor(options, self.meter)
+        self._preprocess_workers = math.ceil(self.cores * self.preprocessor.workers_per_core)
+        self.assembler = self.supervisor.watch(
+            Assembler(self.preprocessor, self.meter, options.batch_size, self._preprocess_workers)
+        )
+        decoders = make_decoders(options, self.meter)
+        self.switchboard = Switchboard(Rig(options, self.cores, self.supervisor, self.meter, self.assembler, decoders))
+        self.saver = Saver(options, self.meter, self.cores, self.supervisor.abort)
+        self.server: Any = None
+        self.latest: tuple[Track, int] = Track(""), 0  # the frame that the caller's own time is put down to
+        self._handed_s: float | None = None
+        self._next_depths_s = 0.0
+        self._closed = False
+        self._background = Errands()
+        self._pid = os.getpid()
+        self._lock = threading.RLock()
+
+    def start(self) -> None:
+        with self._lock:
+            if self.meter.began_s is not None or self.supervisor.stopping.is_set():
+                return
+            if self.options.serve:
+                from streampipe.reporting.server import Server
+
+                self.server = Server(self.options.serve, self.options.token, self.report)
+            if self.options.on_event:
+                self.subscribers.add(self.options.on_event)
+            self.meter.began_s = self.recorder.began_s = self.clock.now()
+            self.assembler.deadline_s = self.meter.began_s + (self.options.duration or math.inf)
+            self.switchboard.start()
+            for _ in range(self._preprocess_workers):
+                self.supervisor.start("preprocess", self.assembler.work)
+
+    def next_batch(self) -> Batch | None:
+        """None at the end."""
+        try:
+            self._time_consumer()
+            self.saver.wait_for_room()
+            handed = self.assembler.next_batch()
+        except Aborted:
+            return None
+        if handed is None:
+            return None
+        batch, items = handed
+        self._handed_s, self.latest = self.clock.now(), (items[0].track, items[0].index)
+        if self._handed_s >= self._next_depths_s:
+            self._next_depths_s = self._handed_s + _DEPTHS_EVERY_S
+            depths = self.assembler.depths() | ({"save": self.saver.depth} if self.saver.sinks else {})
+            with self.meter.lock:
+                self.recorder.record_depths(depths, self._handed_s)
+        if self.server:
+            self.server.show(batch.frames)
+        return batch
+
+    def _time_consumer(self) -> None:
+        handed_s, self._handed_s = self._handed_s, None
+        if handed_s is not None:
+            self.meter.observe(Span("consumer", handed_s, 0, self.clock.now() - handed_s), *self.latest)
+
+    def call_in_background(self, call: Callable[[], T]) -> Future[T]:
+        """For ``async for``. A wait for a camera may be long, so it must not take one of the event loop's few threads."""
+        return self._background.submit(call)
+
+    def raise_failure(self) -> None:
+        """What a worker raised, once."""
+        error, self.supervisor.error = self.supervisor.error, None
+        self.saver.check()
+        if error:
+            raise error
+
+    def raise_source_errors(self) -> None:
+        """At the end, so that one bad source does not stop the others."""
+        errors = self.switchboard.unreached()
+        for track in self.meter.tracks:
+            lost = track.dropped["corrupt"]
+            counted = (
+                f" ({lost:,} of {track.read:,} frames lost)"
+                if lost and len(track.errors) == 1 and track.read > 1
+                else ""
+            )
+            errors += [message + counted for message in track.errors]
+        if len(errors) > 1:
+            more = f"\n  and {len(errors) - _MOST_ERRORS_SHOWN:,} more" if len(errors) > _MOST_ERRORS_SHOWN else ""
+            raise SourceError(
+                f"{len(errors):,} problems with the sources:\n  " + "\n  ".join(errors[:_MOST_ERRORS_SHOWN]) + more
+            )
+        if errors:
+            raise SourceError(errors[0])
+
+    def stop(self) -> None:
+        """Stop the sources. Saving goes on."""
+        self.supervisor.abort()
+        self.meter.ended_s = self.meter.ended_s or self.clock.now()
+        self.supervisor.join()
+        self.meter.stop_counting()
+
+    def close(self) -> None:
+        if os.getpid() != self._pid:  # A forked child has the objects but none of the threads.
+            return
+        self.supervisor.abort()
+        with self._lock:
+            self.stop()
+            self.saver.finish()
+            if self._closed:
+                return
+            self._closed = True
+            if self.saver.sinks:  # Writing is part of the run.
+                self.meter.ended_s = self.clock.now()
+            if self.server:
+                self.server.close()
+            self.subscribers.close()
+            self._background.close()
+            if self.options.trace and self.meter.began_s is not None:
+                from streampipe.reporting.trace import write_trace
+
+                write_trace(self.options.trace, self.recorder)
+
+    def report(self) -> dict[str, Any]:
+        context = {
+            "machine": machine.summary(self.cores),
+            "options": self.options.describe(),
+            "path": self.preprocessor.path,
+        }
+        return snapshot(
+            self.recorder, self.meter, context | ({"saves": self.saver.counts()} if self.saver.sinks else {})
+        )

@@ -1,0 +1,1 @@
+"""From a decoder's planes to a batch tensor."""

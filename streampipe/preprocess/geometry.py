@@ -1,0 +1,75 @@
+"""Where a picture lands in a tensor, and the way back."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from streampipe.errors import ConfigError
+
+Region = tuple[int, int, int, int]  # x1, y1, x2, y2 in displayed pixels
+
+
+class Axis(NamedTuple):
+    """Along one displayed axis: cut a window, resize it, and lay it on the tensor at an offset."""
+
+    window_start: int
+    window: int
+    resized: int
+    offset: int  # positive leaves padding; negative cuts the resized picture
+    canvas: int
+
+    @property
+    def padding(self) -> int:
+        return max(self.offset, 0)
+
+    @property
+    def cut(self) -> int:
+        return max(-self.offset, 0)
+
+    @property
+    def visible(self) -> int:
+        return min(self.resized - self.cut, self.canvas - self.padding)
+
+    @property
+    def scale(self) -> float:
+        """Picture pixels per tensor pixel."""
+        return self.window / self.resized
+
+    @property
+    def origin(self) -> float:
+        """The picture coordinate of the tensor's edge."""
+        return self.window_start - self.offset * self.scale
+
+
+class Placement(NamedTuple):
+    rows: Axis
+    columns: Axis
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.rows.canvas, self.columns.canvas
+
+
+def window_of(picture: tuple[int, int], region: Region | None) -> tuple[int, int, int, int]:
+    """Top, left, height and width of the part of the region that lies inside the picture."""
+    height, width = picture
+    if region is None:
+        return 0, 0, height, width
+    x1, y1, x2, y2 = region
+    if x1 >= width or y1 >= height:
+        raise ConfigError(f"roi {region} (x1, y1, x2, y2) lies outside a picture {width} wide and {height} high")
+    return y1, x1, min(y2, height) - y1, min(x2, width) - x1
+
+
+@lru_cache(maxsize=256)
+def place(picture: tuple[int, int], size: tuple[int, int] | None, fit: str, region: Region | None = None) -> Placement:
+    top, left, height, width = window_of(picture, region)
+    canvas = size or (height, width)
+    if fit == "stretch":
+        resized = canvas
+    else:
+        scale = (min if fit == "letterbox" else max)(canvas[0] / height, canvas[1] / width)
+        resized = max(1, round(height * scale)), max(1, round(width * scale))
+    return Placement(
+        Axis(top, height, resized[0], int((canvas[0] - resized[0]) / 2), canvas[0]),
+        Axis(left, width, resized[1], int((canvas[1] - resized[1]) / 2), canvas[1]),
+    )

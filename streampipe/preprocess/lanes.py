@@ -1,0 +1,245 @@
+"""A vector of sixteen floats for numba code, with loads and stores by address.
+
+numba's own vectoriser gives up on a loop that looks samples up by index, and a resize is such a loop.
+These are LLVM's generic vectors, so the same code becomes AVX2, SSE or NEON.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+CACHE_LINE = 64
+
+# One round of a horizontal filter for one vector of outputs; windows.py builds these.
+ROUND: Any = np.dtype([("shuffle", "u1", 4 * LANES), ("weights", "i2", 2 * LANES), ("starts", "u4", 4)])
+WINDOW_BYTES = 16
+WEIGHT_ONE = 2**14
+SAMPLE_BIAS = 2**15
+
+_BYTE, _INT, _FLOAT = ir.IntType(8), ir.IntType(32), ir.FloatType()
+_FLOATS, _INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, ir.IntType(16)))
+
+
+class _LanesType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Lanes")
+
+
+@register_model(_LanesType)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Any) -> None:
+        super().__init__(manager, kind, _FLOATS)
+
+
+Lanes = Any
+_LANES, _ADDRESS = _LanesType(), types.intp
+
+
+def _operation(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make a numba function of one or two arguments from a function that builds its instructions."""
+
+    def define(build: Callable[..., Any]) -> Any:
+        typed = result(*arguments), lambda _context, builder, _signature, values: build(builder, *values)
+        return intrinsic((lambda _context, a: typed) if len(arguments) == 1 else (lambda _context, a, b: typed))
+
+    return define
+
+
+def _read(builder: Any, address: Any, kind: Any, skip: int = 0) -> Any:
+    return builder.load(builder.inttoptr(builder.add(address, address.type(skip)), kind.as_pointer()), align=1)
+
+
+def _read_at(builder: Any, address: Any, offset: Any, kind: Any) -> Any:
+    return _read(builder, builder.add(address, builder.zext(offset, address.type)), kind)
+
+
+def _vector(builder: Any, items: list[Any]) -> Any:
+    vector = ir.VectorType(items[0].type, len(items))(ir.Undefined)
+    for lane, item in enumerate(items):
+        vector = builder.insert_element(vector, item, _INT(lane))
+    return vector
+
+
+def _items(builder: Any, vector: Any) -> list[Any]:
+    return [builder.extract_element(vector, _INT(lane)) for lane in range(vector.type.count)]
+
+
+def _part(builder: Any, vector: Any, lanes: range) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, len(lanes))(list(lanes)))
+
+
+def _joined(builder: Any, low: Any, high: Any) -> Any:
+    return builder.shuffle_vector(low, high, ir.VectorType(_INT, 2 * low.type.count)(list(range(2 * low.type.count))))
+
+
+def _call(builder: Any, name: str, result: Any, *values: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    apply = _operation(_LANES, _LANES, _LANES)(
+        lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["fast"])
+    )
+    overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if a == b == _LANES else None)
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.mul, "fmul")
+
+
+@_operation(_LANES, types.float32)
+def splat(builder: Any, value: Any) -> Any:
+    return _vector(builder, [value] * LANES)
+
+
+@_operation(_LANES, _LANES, _LANES)
+def larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@_operation(_LANES, _LANES, _LANES)
+def smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+@_operation(_LANES, _LANES)
+def root(builder: Any, value: Any) -> Any:
+    return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, value)
+
+
+@_operation(types.void, _ADDRESS)
+def prefetch(builder: Any, address: Any) -> None:
+    """Start bringing a cache line in. The address need not be valid."""
+    target = builder.inttoptr(address, _BYTE.as_pointer())
+    _call(builder, "llvm.prefetch.p0", ir.VoidType(), target, _INT(0), _INT(2), _INT(1))
+
+
+@_operation(_LANES, _ADDRESS)
+def load(builder: Any, address: Any) -> Any:
+    return _read(builder, address, _FLOATS)
+
+
+@_operation(_LANES, _ADDRESS)
+def load_bytes(builder: Any, address: Any) -> Any:
+    return builder.sitofp(builder.zext(_read(builder, address, ir.VectorType(_BYTE, LANES)), _INTS), _FLOATS)
+
+
+@_operation(_LANES, _ADDRESS)
+def load_words(builder: Any, address: Any) -> Any:
+    return builder.sitofp(builder.zext(_read(builder, address, _SHORTS), _INTS), _FLOATS)
+
+
+@_operation(types.void, _ADDRESS, _LANES)
+def store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(address, _FLOATS.as_pointer()), align=1)
+
+
+@_operation(types.void, _ADDRESS, _LANES)
+def store_words(builder: Any, address: Any, value: Any) -> None:
+    words = builder.trunc(builder.fptosi(value, _INTS), _SHORTS)
+    builder.store(words, builder.inttoptr(address, _SHORTS.as_pointer()), align=1)
+
+
+@_operation(_LANES, _ADDRESS, _ADDRESS)
+def gather(builder: Any, table: Any, offsets: Any) -> Any:
+    """The floats at ``table`` plus each of the uint32 byte offsets that lie at ``offsets``."""
+    return _vector(
+        builder, [_read_at(builder, table, _read(builder, offsets, _INT, 4 * i), _FLOAT) for i in range(LANES)]
+    )
+
+
+@_operation(_LANES, _ADDRESS, _LANES)
+def look_up(builder: Any, table: Any, positions: Any) -> Any:
+    """The floats of ``table`` at ``positions``, rounded down."""
+    offsets = builder.shl(builder.fptosi(positions, _INTS), _INTS(2))
+    return _vector(builder, [_read_at(builder, table, offset, _FLOAT) for offset in _items(builder, offsets)])
+
+
+def _shuffled(context: Any, builder: Any, windows: list[Any], shuffle: Any) -> Any:
+    """Pick bytes within each of two windows. LLVM finds the instruction for NEON and SSE, but not AVX2's double one."""
+    if "+avx2" in context.codegen().magic_tuple()[2]:
+        return _call(builder, "llvm.x86.avx2.pshuf.b", shuffle.type, _joined(builder, *windows), shuffle)
+    halves = []
+    for half, window in enumerate(windows):
+        places = _items(builder, _part(builder, shuffle, range(half * WINDOW_BYTES, (half + 1) * WINDOW_BYTES)))
+        halves.append(_vector(builder, [builder.extract_element(window, place) for place in places]))
+    return _joined(builder, *halves)
+
+
+@intrinsic
+def weigh_pairs(_context: Any, row: Any, table: Any) -> Any:
+    """One ``ROUND`` on a row. Samples count as 16 bits less ``SAMPLE_BIAS``, because the multiply-add is signed."""
+
+    def build(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        row, table = values
+        shuffles, weights, starts = (ROUND.fields[name][1] for name in ROUND.names)
+        sums = []
+        for half in (0, 1):
+            offsets = [_read(builder, table, _INT, starts + 8 * half + skip) for skip in (0, 4)]
+            windows = [_read_at(builder, row, offset, ir.VectorType(_BYTE, WINDOW_BYTES)) for offset in offsets]
+            shuffle = _read(builder, table, ir.VectorType(_BYTE, 2 * WINDOW_BYTES), shuffles + 32 * half)
+            picked = builder.bitcast(_shuffled(context, builder, windows, shuffle), _SHORTS)
+            samples = builder.sext(builder.xor(picked, _SHORTS(-SAMPLE_BIAS)), _INTS)
+            products = builder.mul(samples, builder.sext(_read(builder, table, _SHORTS, weights + 32 * half), _INTS))
+            sums.append(builder.add(*(_part(builder, products, range(side, LANES, 2)) for side in (0, 1))))
+        return builder.sitofp(_joined(builder, *sums), _FLOATS)
+
+    return _LANES(_ADDRESS, _ADDRESS), build
+
+
+def _round_off(builder: Any, floats: Any, places: int) -> Any:
+    """The floats' bits less their last ``places``, rounded half to even."""
+    bits = builder.bitcast(floats, _INTS)
+    odd = builder.and_(builder.lshr(bits, _INTS(places)), _INTS(1))
+    return builder.lshr(builder.add(builder.add(bits, odd), _INTS(2 ** (places - 1) - 1)), _INTS(places))
+
+
+def _narrowed(builder: Any, floats: Any, dtype: Any) -> Any:
+    """numba has no 16-bit floats: uint16 stands for float16, and int16 for bfloat16."""
+    if dtype == types.float32:
+        return floats
+    if dtype == types.uint8:
+        bits = builder.fptosi(builder.fadd(floats, _FLOATS(0.5)), _INTS)
+    elif dtype == types.int16:
+        bits = _round_off(builder, floats, 16)
+    else:  # Scaling moves the exponent to float16's bias. LLVM's own conversion does not link on every processor.
+        bits = _round_off(builder, builder.fmul(floats, _FLOATS(2.0**-112)), 13)
+        bits = builder.or_(bits, builder.and_(builder.lshr(bits, _INTS(3)), _INTS(0x8000)))
+    return builder.trunc(bits, ir.VectorType(ir.IntType(dtype.bitwidth), LANES))
+
+
+@intrinsic
+def put(_context: Any, out: Any, position: Any, value: Any, count: Any) -> Any:
+    """Write the first ``count`` lanes (or all) to the flattened array ``out``, in its type.
+
+    Whole cache lines go past the cache: a tensor would push the decoder's reference frames out of it.
+    """
+
+    def build(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        array, position, value, count = values
+        value, size = _narrowed(builder, value, out.dtype), out.dtype.bitwidth // 8
+        start = builder.gep(context.make_array(out)(context, builder, array).data, [position])
+        target = builder.bitcast(start, value.type.as_pointer())
+        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
+            with whole:
+                aligned = cgutils.is_null(
+                    builder, builder.urem(builder.ptrtoint(start, count.type), count.type(CACHE_LINE))
+                )
+                with builder.if_else(builder.and_(aligned, aligned.type(size * LANES == CACHE_LINE))) as (line, other):
+                    with line:
+                        streamed = builder.store(value, target, align=CACHE_LINE)
+                        streamed.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+                    with other:
+                        builder.store(value, target, align=1)
+            with part:
+                cgutils.raw_memcpy(builder, start, cgutils.alloca_once_value(builder, value), count, size)
+
+    return types.void(out, _ADDRESS, _LANES, _ADDRESS), build

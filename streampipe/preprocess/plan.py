@@ -1,0 +1,81 @@
+"""Geometry and colour, worked out once per picture format. Every kernel reads this one description."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampipe.picture import Format
+from streampipe.preprocess.color import ToneMap, channel_matrix, tone_map
+from streampipe.preprocess.geometry import Placement
+from streampipe.preprocess.taps import Taps, make_taps
+from streampipe.style import Style
+
+PADDING = 114 / 255
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    placement: Placement
+    rows: tuple[Taps, Taps]  # over the stored rows: luma, chroma
+    columns: tuple[Taps, Taps]
+    transposed: bool  # stored rows become the tensor's columns
+    matrix: NDArray[np.float32]
+    tone: ToneMap | None
+    levels: NDArray[np.float32]  # per channel: scale, shift
+    style: Style
+    shape: tuple[int, ...]
+
+    @property
+    def content(self) -> tuple[int, int, int, int]:
+        """Top, left, height and width of what is not padding."""
+        rows, columns = self.placement
+        return rows.padding, columns.padding, rows.visible, columns.visible
+
+
+def tensor_shape(form: Format, placement: Placement, style: Style) -> tuple[int, ...]:
+    channels = {"grey": 1, "stored": form.components}.get(style.channels, 3)
+    return (channels, *placement.size) if style.layout == "chw" else (*placement.size, channels)
+
+
+def _levels(style: Style, channels: int) -> NDArray[np.float32]:
+    mean, std = style.mean_std
+    style.check_channels(channels)
+    levels = np.empty((channels, 2), np.float32)
+    levels[:, 0], levels[:, 1] = np.divide(1, std), -np.divide(mean, std)
+    return levels
+
+
+@lru_cache(maxsize=256)
+def make_plan(form: Format, placement: Placement, style: Style) -> Plan:
+    transposed = form.orientation.transpose
+    displayed = list(zip(placement, form.size, form.orientation[1:], strict=True))
+    rows, columns = (
+        make_taps(
+            axis,
+            displayed=length,
+            stored=stored,
+            flip=flip,
+            subsampling=subsampling,
+            smooth_chroma=form.smooth_chroma,
+            interpolation=style.interpolation,
+            antialias=style.antialias,
+        )
+        for (axis, length, flip), stored, subsampling in zip(
+            displayed[::-1] if transposed else displayed, (form.height, form.width), form.subsampling, strict=True
+        )
+    )
+    tone = tone_map(form.color) if form.color.transfer != "sdr" else None
+    matrix = channel_matrix(form.color, form.components, style.channels)
+    return Plan(
+        placement,
+        rows,
+        columns,
+        transposed,
+        matrix,
+        tone,
+        _levels(style, len(matrix)),
+        style,
+        tensor_shape(form, placement, style),
+    )

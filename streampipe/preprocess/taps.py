@@ -1,0 +1,120 @@
+"""Resampling filters as tables: which stored samples make each output sample, and by what weights.
+
+Cropping, mirroring, pixel aspect and chroma subsampling all fold into these tables,
+so the kernels that read them know of none of it.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streampipe.preprocess.geometry import Axis
+
+Floats = NDArray[np.float64]
+Sparse = tuple[NDArray[np.int64], Floats]  # sample numbers and their weights, each (outputs, taps)
+
+
+class Taps(NamedTuple):
+    """``output[i] = sum(weights[t, i] * samples[first[i] + t])``, with two taps at least."""
+
+    first: NDArray[np.uint32]
+    weights: NDArray[np.float32]
+
+
+def _triangle(x: Floats) -> Floats:
+    return np.maximum(1 - np.abs(x), 0)
+
+
+def _cubic(a: float) -> Callable[[Floats], Floats]:
+    def weigh(x: Floats) -> Floats:
+        x = np.abs(x)
+        inner = ((a + 2) * x - (a + 3)) * x * x + 1
+        outer = a * (((x - 5) * x + 8) * x - 4)
+        return np.where(x < 1, inner, np.where(x < 2, outer, 0))
+
+    return weigh
+
+
+def _lanczos(lobes: int) -> Callable[[Floats], Floats]:
+    return lambda x: np.where(np.abs(x) < lobes, np.sinc(x) * np.sinc(x / lobes), 0)
+
+
+# (filter, antialias): radius and shape. OpenCV's without antialiasing, Pillow's with it.
+_FILTERS = {
+    ("bilinear", False): (1, _triangle),
+    ("bilinear", True): (1, _triangle),
+    ("bicubic", False): (2, _cubic(-0.75)),
+    ("bicubic", True): (2, _cubic(-0.5)),
+    ("lanczos", False): (4, _lanczos(4)),
+    ("lanczos", True): (3, _lanczos(3)),
+}
+
+
+def _filtered(positions: Floats, step: float, length: int, interpolation: str, antialias: bool) -> Sparse:
+    """Taps over ``length`` samples for the outputs at ``positions``, each ``step`` samples wide."""
+    centres = ((positions + 0.5) * step)[:, None]
+    if interpolation == "nearest":
+        nearest = np.floor(centres if antialias else positions[:, None] * step).astype(np.int64)
+        return np.minimum(nearest, length - 1), np.ones_like(centres)
+    if interpolation == "area":
+        samples = np.floor(centres - step / 2).astype(np.int64) + np.arange(int(step) + 2)
+        weights = (np.minimum(samples + 1, centres + step / 2) - np.maximum(samples, centres - step / 2)).clip(0)
+    else:
+        radius, weigh = _FILTERS[interpolation, antialias]
+        stretch = max(step, 1) if antialias else 1
+        reach = int(np.ceil(radius * stretch))
+        samples = np.floor(centres - 0.5).astype(np.int64) + np.arange(1 - reach, reach + 1)
+        weights = weigh((samples + 0.5 - centres) / stretch)
+        if antialias:  # Pillow leaves out what is past the edge, where OpenCV repeats the edge.
+            weights = weights * ((samples >= 0) & (samples < length))
+    return samples.clip(0, length - 1), weights / weights.sum(axis=1, keepdims=True)
+
+
+def _on_chroma(taps: Sparse, factor: int, length: int, smooth: bool) -> Sparse:
+    """The same filter, applied to a chroma plane as if it had been enlarged to the luma's size first."""
+    samples, weights = taps
+    if not smooth:
+        return samples // factor, weights
+    positions = (samples + 0.5) / factor - 0.5
+    if samples.shape[1] == 2:  # One interpolation in place of two keeps bilinear at two taps.
+        positions, weights = (positions * weights).sum(axis=1, keepdims=True), np.ones((len(samples), 1))
+    below = np.floor(positions).astype(np.int64)
+    share = positions - below
+    return np.hstack([below, below + 1]).clip(0, length - 1), np.hstack([weights * (1 - share), weights * share])
+
+
+def _packed(taps: Sparse) -> Taps:
+    samples, weights = taps
+    used = np.abs(weights) > 1e-7
+    first = np.where(used, samples, samples.max()).min(axis=1)
+    places = np.where(used, samples - first[:, None], 0)
+    table = np.zeros((max(2, places.max() + 1), len(first)))
+    np.add.at(table, (places, np.arange(len(first))[:, None]), weights * used)
+    return Taps(first.astype(np.uint32), table.astype(np.float32))
+
+
+def make_taps(
+    axis: Axis,
+    *,
+    displayed: int,
+    stored: int,
+    flip: bool,
+    subsampling: int,
+    smooth_chroma: bool,
+    interpolation: str,
+    antialias: bool,
+) -> tuple[Taps, Taps]:
+    """Tables for a full-size plane and for a subsampled one.
+
+    A weight of zero may point past the plane's end; every other tap is inside it.
+    """
+    start = min(round(axis.window_start * stored / displayed), stored - 1)
+    length = min(max(1, round(axis.window * stored / displayed)), stored - start)
+    positions = np.arange(axis.cut, axis.cut + axis.visible, dtype=np.float64)
+    samples, weights = _filtered(positions, length / axis.resized, length, interpolation, antialias)
+    luma = (stored - 1 - start - samples if flip else start + samples), weights
+    if subsampling == 1:
+        return (_packed(luma),) * 2
+    return _packed(luma), _packed(_on_chroma(luma, subsampling, -(-stored // subsampling), smooth_chroma))

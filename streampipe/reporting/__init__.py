@@ -1,0 +1,1 @@
+"""Measurements, the report, and its views."""

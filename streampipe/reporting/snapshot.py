@@ -1,0 +1,116 @@
+"""From the recorder's state to the report's JSON form, which docs/reports.md describes."""
+
+import dataclasses
+import math
+from typing import Any
+
+from streampipe.budget import STAGES
+from streampipe.reporting import histograms
+from streampipe.reporting.recorder import Recorder
+from streampipe.reporting.verdict import add_verdict
+from streampipe.runtime.item import Track
+from streampipe.runtime.meter import Meter
+
+VERSION = 1
+Json = dict[str, Any]
+
+
+def _summary(recorder: Recorder, series: list[int]) -> Json:
+    history = recorder.history
+    count, time_ms, wait_ms, work_ms, breaches = history.sums[:, series].sum(axis=(1, 2)).tolist()
+    (breached,) = history.sums[4, series].sum(axis=0).nonzero()
+    return {
+        "count": int(count),
+        **histograms.percentiles(recorder.histograms.counts(series), float(history.peaks[series].max())),
+        "mean_ms": round(time_ms / count, 4),
+        "wait_ms": round(wait_ms / count, 4),
+        "work_ms": round(work_ms / count, 4),
+        "breaches": int(breaches),
+        "first_breach_s": float(breached[0] * history.width_s) if len(breached) else None,
+    }
+
+
+def _curves(recorder: Recorder, series: list[int]) -> Json:
+    breaches = recorder.history.sums[4, series, : recorder.history.used].sum(axis=0)
+    return recorder.history.curves(series) | {"breaches": breaches.astype(int).tolist()}
+
+
+def _stage(recorder: Recorder, meter: Meter, stage: str, series: list[int]) -> Json:
+    limits = [meter.budgets.limit(stage, track) for track in meter.tracks if track.timed] or [
+        meter.budgets.limit(stage, Track(""))
+    ]
+    seconds, action = max(limits)
+    busiest_s = max(busy_s for (name, _), busy_s in recorder.busy_s.items() if name == stage)
+    return _summary(recorder, series) | {
+        "budget_ms": round(seconds * 1000, 3) if seconds < math.inf else None,
+        "action": action if seconds < math.inf else None,
+        "busy": None if stage == "total" else round(min(busiest_s / max(meter.elapsed_s, 1e-9), 1), 4),
+    }
+
+
+def _sources(tracks: list[Track]) -> dict[str, Json]:
+    """A name that was removed and added again stays one source."""
+    sources: dict[str, Json] = {}
+    for track in tracks:
+        source = sources.setdefault(
+            track.name, {"read": 0, "delivered": 0, "dropped": {}, "reconnects": 0, "errors": []}
+        )
+        for key in "read", "delivered", "reconnects":
+            source[key] += getattr(track, key)
+        for reason, count in track.dropped.items():
+            source["dropped"][reason] = source["dropped"].get(reason, 0) + count
+        source["errors"] += track.errors
+        source["mode"] = "live" if track.live else "paced" if track.timed else "full speed"
+        source["decoders"] = dict(track.decoders)
+        if track.timed:
+            source |= {
+                "fps": round(1 / track.interval_s, 3),
+                "priority": track.priority,
+                "degrade_level": track.shed_level,
+            }
+        if track.live:
+            source["connected"] = track.connected
+    return sources
+
+
+def snapshot(recorder: Recorder, meter: Meter, context: Json) -> Json:
+    """``context`` holds the sections that others know: machine, options, saves and the like."""
+    with meter.lock:
+        recorder.flush()
+        by_stage: dict[str, list[int]] = {stage: [] for stage in STAGES}
+        sources, cameras = _sources(meter.tracks), {}
+        for (stage, source), series in recorder.series.items():
+            by_stage.setdefault(stage, []).append(series)
+            if source is not None:
+                sources[source].setdefault("stages", {})[stage] = _summary(recorder, [series])
+                if stage == "total":
+                    cameras[source] = [series]
+        by_stage = {stage: series for stage, series in by_stage.items() if series}
+        report = {
+            "version": VERSION,
+            "duration_s": round(meter.elapsed_s, 4),
+            "bottleneck": None,
+            "verdict": "",
+            "advice": [],
+            "sources": sources,
+            "stages": {stage: _stage(recorder, meter, stage, series) for stage, series in by_stage.items()},
+            **context,
+            "event_counts": dict(recorder.event_counts),
+            "events": [dataclasses.asdict(event) | {"time_s": round(event.time_s, 3)} for event in recorder.events],
+            "slowest": [frame for _, _, frame in sorted(recorder.slowest, reverse=True)],
+            "timeline": {
+                "bucket_s": recorder.history.width_s,
+                "stages": {stage: _curves(recorder, series) for stage, series in by_stage.items()},
+                "sources": {source: _curves(recorder, series) for source, series in cameras.items()},
+            },
+            "queues": {
+                "bucket_s": recorder.depths.width_s,
+                "depths": {name: recorder.depths.curves([series]) for name, series in recorder.queues.items()},
+            },
+            "histograms": {
+                kind: {name: histograms.to_json(recorder.histograms.counts(series)) for name, series in groups.items()}
+                for kind, groups in (("stages", by_stage), ("sources", cameras))
+            },
+        }
+    add_verdict(report)
+    return report

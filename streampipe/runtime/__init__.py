@@ -1,0 +1,1 @@
+"""Threads, queues and budgets. Nothing here knows about pixels, and nothing elsewhere starts a thread."""

@@ -1,0 +1,262 @@
+"""Takes frames from the inlets, has them preprocessed into their slots, and hands out whole batches."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from streampipe.runtime.channel import Aborted
+from streampipe.runtime.inlets import Inlet
+from streampipe.runtime.item import Item
+from streampipe.runtime.meter import Meter
+
+_BATCHES_AHEAD = 2
+_FRAMES_AHEAD = 4
+
+InletT = TypeVar("InletT", bound=Inlet)
+Job = Callable[[], None]
+
+
+class Canvas(Protocol):
+    """One batch while it is made."""
+
+    def draw(self, slot: int, item: Item) -> None:
+        """Preprocess one frame. Several slots may be drawn at once."""
+
+    def finish(self, slots: list[int]) -> list[list[int]]:
+        """Bring these slots to the device, and say which of them can share a tensor."""
+
+    def batch(self, slots: list[int], ages_s: list[float]) -> Any:
+        """What the caller gets."""
+
+
+class Preprocessor(Protocol):
+    def shape(self, item: Item) -> Hashable:
+        """Frames of different shapes cannot share a canvas."""
+
+    def canvas(self, shape: Any, capacity: int) -> Canvas: ...
+
+
+@dataclass(eq=False)
+class _Draft:
+    shape: Hashable
+    canvas: Canvas
+    items: dict[int, Item] = field(default_factory=dict)  # by slot; a dropped frame leaves a hole
+    used: int = 0
+    drawing: int = 0
+    due_s: float = math.inf
+    closed_s: float | None = None
+    finishing: bool = False
+    groups: deque[list[int]] | None = None  # set once it is ready
+
+
+class Assembler:
+    """Workers and the waiting caller run the same jobs, so an idle caller costs no hand-over between threads.
+
+    Files are prepared a few batches ahead. While there is a live source nothing is prepared until the caller
+    asks, which is what keeps frames fresh behind a slow model and spends nothing on those it will never see.
+    """
+
+    def __init__(self, preprocessor: Preprocessor, meter: Meter, batch_size: int, workers: int = 1) -> None:
+        self.deadline_s = math.inf
+        self._preprocessor, self._meter, self._clock = preprocessor, meter, meter.clock
+        self._batch_size = batch_size
+        self._ahead = max(_BATCHES_AHEAD, math.ceil(max(_FRAMES_AHEAD, workers + 1) / batch_size))
+        self._lock = threading.Lock()
+        self._for_caller, self._for_workers = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._inlets: deque[Inlet] = deque()
+        self._drafts: deque[_Draft] = deque()
+        self._asked = self._caller_waits = self._caller_sleeps = self._aborted = False
+        self._wake_at_s = math.inf
+
+    def add(self, make: Callable[..., InletT]) -> InletT:
+        inlet = make(self._lock, self._wake, self._meter)
+        with self._lock:
+            self._inlets.append(inlet)
+        return inlet
+
+    def depths(self) -> dict[str, int]:
+        with self._lock:
+            ready = sum(len(draft.items) for draft in self._drafts if draft.groups is not None)
+            return {"decoded": sum(len(inlet) for inlet in self._inlets), "ready": ready}
+
+    def abort(self) -> None:
+        with self._lock:
+            self._aborted = True
+            self._drafts.clear()
+            self._for_caller.notify_all()
+            self._for_workers.notify_all()
+
+    def work(self) -> None:
+        """A worker's whole life."""
+        while True:
+            with self._lock:
+                while not (job := self._next_job()):
+                    self._sleep(self._for_workers)
+            job()
+            del job  # or its batch would stay out of the pool while this thread sleeps
+
+    def next_batch(self) -> tuple[Any, list[Item]] | None:
+        """The next batch and its frames, or None at the end. Raises ``Aborted`` once the graph is stopping."""
+        while True:
+            with self._lock:
+                step = self._caller_step()
+            if step is None:
+                return None
+            if handed := step():
+                return handed
+
+    def _caller_step(self) -> Callable[[], tuple[Any, list[Item]] | None] | None:
+        self._asked = self._caller_waits = True
+        while self._clock.now() < self.deadline_s:
+            front = self._drafts[0] if self._drafts else None
+            if front and front.groups is not None:
+                self._caller_waits = False
+                slots = front.groups.popleft() if front.groups else []
+                if not front.groups:
+                    self._drafts.popleft()
+                    self._offer_work()
+                return partial(self._hand_over, front, slots)
+            # Starting on a later batch would keep the caller from the one that is nearly ready.
+            if job := self._next_job(front_only=True):
+                return job
+            if not self._drafts and self._exhausted():
+                break
+            if front and front.closed_s is not None:
+                self._for_workers.notify()
+            self._caller_sleeps = True
+            self._sleep(self._for_caller, self.deadline_s)
+            self._caller_sleeps = False
+        return None
+
+    def _sleep(self, condition: threading.Condition, latest_s: float = math.inf) -> None:
+        until_s = min(self._wake_at_s, latest_s)
+        self._clock.wait(condition, None if until_s == math.inf else until_s)
+
+    def _wake(self) -> None:
+        if self._caller_sleeps:
+            self._caller_sleeps = False
+            self._for_caller.notify()
+        elif self._open_draft() or self._has_room():
+            self._for_workers.notify()
+
+    def _offer_work(self) -> None:
+        if (self._open_draft() or self._has_room()) and any(len(inlet) for inlet in self._inlets):
+            self._for_workers.notify()
+
+    def _exhausted(self) -> bool:
+        return all(inlet.finished for inlet in self._inlets)
+
+    def _open_draft(self) -> _Draft | None:
+        return self._drafts[-1] if self._drafts and self._drafts[-1].closed_s is None else None
+
+    def _has_room(self) -> bool:
+        if any(inlet.live for inlet in self._inlets):
+            return self._caller_waits and not self._drafts
+        return len(self._drafts) < self._ahead
+
+    def _next_job(self, *, front_only: bool = False) -> Job | None:
+        if self._aborted:
+            raise Aborted
+        now_s, self._wake_at_s = self._clock.now(), math.inf
+        if not front_only or not self._drafts or self._drafts[0].closed_s is None:
+            if job := self._claim_frame(now_s):
+                return job
+        if draft := self._open_draft():
+            if now_s >= draft.due_s or self._exhausted():
+                draft.closed_s = now_s
+            else:
+                self._wake_at_s = min(self._wake_at_s, draft.due_s)
+        for draft in self._drafts:
+            if self._claim_finish(draft):
+                return partial(self._finish, draft)
+        return None
+
+    def _claim_frame(self, now_s: float) -> Job | None:
+        """Give the next slot to the next inlet in turn that has a frame due."""
+        draft = self._open_draft()
+        if not draft and not self._has_room():
+            return None
+        for _ in range(len(self._inlets)):
+            inlet = self._inlets.popleft()
+            if inlet.finished:
+                continue
+            self._inlets.append(inlet)
+            if not (item := self._due_frame(inlet, now_s)):
+                continue
+            shape = self._preprocessor.shape(item)
+            if draft and draft.shape != shape:
+                draft.closed_s = now_s
+                self._inlets.rotate()  # It keeps its turn for the next batch.
+                self._for_workers.notify()
+                return None
+            inlet.pop()
+            if not draft:
+                draft = _Draft(shape, self._preprocessor.canvas(shape, self._batch_size))
+                self._drafts.append(draft)
+            slot, draft.used, draft.drawing = draft.used, draft.used + 1, draft.drawing + 1
+            draft.due_s = min(draft.due_s, now_s + self._meter.budgets.batch_wait_s(item.track))
+            if draft.used == self._batch_size:
+                draft.closed_s = now_s
+            self._offer_work()
+            return partial(self._draw, draft, slot, item)
+        return None
+
+    def _due_frame(self, inlet: Inlet, now_s: float) -> Item | None:
+        if not self._asked and not inlet.runs_ahead:
+            return None
+        while item := inlet.peek(now_s):
+            if item.track.removed:
+                self._meter.drop(item.track, "stopped")
+            elif not inlet.live and item.origin_s > now_s:
+                self._wake_at_s = min(self._wake_at_s, item.origin_s)
+                return None
+            elif self._meter.admit(item, "preprocess", now_s):
+                return item
+            inlet.pop()
+        return None
+
+    def _draw(self, draft: _Draft, slot: int, item: Item) -> None:
+        started_s = self._clock.now()
+        draft.canvas.draw(slot, item)
+        kept = self._meter.passed(item, "preprocess", started_s, self._clock.now() - started_s)
+        with self._lock:
+            if kept:
+                draft.items[slot] = item
+            draft.drawing -= 1
+            last = self._claim_finish(draft)
+        if last:
+            self._finish(draft)
+
+    def _claim_finish(self, draft: _Draft) -> bool:
+        if draft.closed_s is None or draft.drawing or draft.finishing:
+            return False
+        draft.finishing = True
+        return True
+
+    def _finish(self, draft: _Draft) -> None:
+        meter, items, started_s = self._meter, draft.items, self._clock.now()
+        slots = [slot for slot in sorted(items) if meter.passed(items[slot], "batch", started_s, 0)]
+        groups = draft.canvas.finish(slots) if slots else []
+        work_s = self._clock.now() - started_s
+        groups = [
+            [slot for slot in group if meter.passed(items[slot], "transfer", started_s, work_s, len(slots))]
+            for group in groups
+        ]
+        with self._lock:
+            draft.groups = deque(groups)
+            if self._caller_sleeps:
+                self._wake()
+
+    def _hand_over(self, draft: _Draft, slots: list[int]) -> tuple[Any, list[Item]] | None:
+        now_s = self._clock.now()
+        slots = [slot for slot in slots if self._meter.judge_total(draft.items[slot], now_s)]
+        if not slots:
+            return None
+        items = [draft.items[slot] for slot in slots]
+        batch = draft.canvas.batch(slots, [item.age_s(now_s) for item in items])
+        self._meter.deliver(items, now_s)
+        return batch, items

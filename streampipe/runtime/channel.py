@@ -1,0 +1,80 @@
+"""A bounded queue between threads."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class Aborted(Exception):
+    """The graph is stopping. It unwinds a worker, and is not an error."""
+
+
+class Channel(Generic[T]):
+    """After ``close`` readers still get what is queued; after ``abort`` everyone gets ``Aborted``."""
+
+    def __init__(self, capacity: float) -> None:
+        self._capacity = capacity
+        self._entries: deque[tuple[T, float]] = deque()
+        self._load = 0.0
+        self._changed = threading.Condition(threading.Lock())
+        self._closed = self._aborted = False
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def has_room(self) -> bool:
+        return self._load < self._capacity or not self._entries
+
+    def wait_for_room(self) -> None:
+        with self._changed:
+            while not (self.has_room() or self._aborted):
+                self._changed.wait()
+
+    def put(self, entry: T, weight: float = 1) -> None:
+        """For a channel with one writer."""
+        self.wait_for_room()
+        if not self.put_anyway(entry, weight):
+            raise Aborted
+
+    def offer(self, entry: T, weight: float = 1) -> bool:
+        """False if there is no room."""
+        return self.has_room() and self.put_anyway(entry, weight)
+
+    def put_anyway(self, entry: T, weight: float = 1) -> bool:
+        """For a writer that does its waiting later. False after ``abort``."""
+        with self._changed:
+            if not self._aborted:
+                self._entries.append((entry, weight))
+                self._load += weight
+                self._changed.notify_all()
+            return not self._aborted
+
+    def __iter__(self) -> Iterator[T]:
+        return self
+
+    def __next__(self) -> T:
+        with self._changed:
+            while not (self._entries or self._closed or self._aborted):
+                self._changed.wait()
+            if self._aborted:
+                raise Aborted
+            if not self._entries:
+                raise StopIteration
+            entry, weight = self._entries.popleft()
+            self._load -= weight
+            self._changed.notify_all()
+            return entry
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def abort(self) -> None:
+        with self._changed:
+            self._aborted = True
+            self._entries.clear()
+            self._changed.notify_all()

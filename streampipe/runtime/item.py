@@ -1,0 +1,57 @@
+"""What the runtime knows about a source and about a frame."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+@dataclass(eq=False)
+class Track:
+    """One source's counts and timing. The meter writes the counts."""
+
+    name: str
+    priority: int = 0
+    roi: tuple[int, int, int, int] | None = None
+    timed: bool = False  # paced or live: waiting counts against budgets, and there are default ones
+    live: bool = False
+    interval_s: float = 1 / 30  # between the frames that are wanted
+    shed_level: int = 0
+    expected: int = 0  # as its container declares; 0 if it does not
+    read: int = 0
+    delivered: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+    reconnects: int = 0
+    connected: bool = False
+    removed: bool = False
+    errors: list[str] = field(default_factory=list)
+    decoders: Counter[str] = field(default_factory=Counter)  # frames, by what decoded them
+
+
+class Span(NamedTuple):
+    """One frame's pass through one stage."""
+
+    stage: str
+    started_s: float
+    wait_s: float
+    work_s: float
+    shared_by: int = 1  # the frames that this work served at once
+
+
+@dataclass(slots=True, eq=False)
+class Item:
+    """A frame in flight."""
+
+    track: Track
+    index: int
+    time_s: float
+    origin_s: float  # when it arrived, or is due
+    ready_s: float  # when it began to wait for its next stage
+    payload: Any = None
+    nbytes: int = 0
+    upstream_s: float = 0.0  # how late it already was on arrival
+    work_s: float = 0.0
+    spans: list[Span] = field(default_factory=list)
+
+    def age_s(self, now_s: float) -> float:
+        """A file at full speed waits by design, so only work counts there."""
+        return max(now_s - self.origin_s, 0) if self.track.timed else self.work_s

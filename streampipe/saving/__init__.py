@@ -1,0 +1,1 @@
+"""Drawing and writing, in the background."""

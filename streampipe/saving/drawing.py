@@ -1,0 +1,130 @@
+"""Boxes, labels and captions, on RGB pictures and straight on YUV planes."""
+
+import colorsys
+import zlib
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from streampipe.preprocess.cpu import render
+from streampipe.preprocess.geometry import Axis, Placement
+from streampipe.saving.annotations import Shot
+from streampipe.style import Style
+from streampipe.text import printable
+
+Rgb = tuple[int, int, int]
+Image = NDArray[np.uint8]
+
+_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_LONGEST_TEXT = 80
+_SMALLEST_TEXT = 9  # pixels
+
+
+class Surface:
+    """An HWC picture to draw on."""
+
+    def __init__(self, image: Image) -> None:
+        self.image = image
+
+    def rectangle(self, corners: tuple[int, int, int, int], color: Rgb, thickness: int) -> None:
+        cv2.rectangle(self.image, corners[:2], corners[2:], color, thickness)
+
+    def text(self, text: str, origin: tuple[int, int], scale: float, color: Rgb, thickness: int) -> None:
+        cv2.putText(self.image, text, origin, _FONT, scale, color, thickness, cv2.LINE_AA)
+
+
+class YuvSurface(Surface):
+    """4:2:0 planes, which spares a video frame the way to RGB and back. Text is drawn on the luma alone."""
+
+    def __init__(self, planes: Sequence[Image], from_rgb: NDArray[Any]) -> None:
+        super().__init__(planes[0])
+        self._planes, self._from_rgb = planes, from_rgb
+
+    def rectangle(self, corners: tuple[int, int, int, int], color: Rgb, thickness: int) -> None:
+        for number, (plane, value) in enumerate(zip(self._planes, self._from_rgb @ (*color, 1), strict=True)):
+            x1, y1, x2, y2 = (edge // 2 if number else edge for edge in corners)
+            cv2.rectangle(
+                plane, (x1, y1), (x2, y2), (value,), max(thickness // 2, 1) if number and thickness > 0 else thickness
+            )
+
+    def text(self, text: str, origin: tuple[int, int], scale: float, color: Rgb, thickness: int) -> None:
+        cv2.putText(self.image, text, origin, _FONT, scale, (self._from_rgb[0] @ (*color, 1),), thickness, cv2.LINE_AA)
+
+
+@lru_cache(maxsize=4096)
+def color_of(key: str) -> Rgb:
+    """The same in every run. Steps of the golden ratio keep neighbouring numbers far apart in hue."""
+    number = int(key) if key.isdecimal() and len(key) < 10 else zlib.crc32(key.encode(errors="replace"))
+    red, green, blue = (round(255 * part) for part in colorsys.hsv_to_rgb((0.33 + number * 0.618034) % 1, 0.8, 1))
+    return red, green, blue
+
+
+class _Pen(NamedTuple):
+    scale: float
+    thickness: int
+
+    @classmethod
+    def for_picture(cls, height: int, width: int) -> "_Pen":
+        pixels = max(round((height * width) ** 0.5 / 65), _SMALLEST_TEXT)
+        thickness = max(round(pixels / 12), 1)
+        return cls(cv2.getFontScaleFromHeight(_FONT, pixels + 2, thickness), thickness)
+
+
+def _tag(surface: Surface, text: str, x: int, bottom: int, color: Rgb, pen: _Pen) -> None:
+    """Text on a filled patch, kept inside the picture."""
+    text = printable(text[:_LONGEST_TEXT])
+    (width, height), descent = cv2.getTextSize(text, _FONT, pen.scale, pen.thickness)
+    x, bottom = max(min(x, surface.image.shape[1] - width - 4), 0), max(bottom, height + descent + 1)
+    surface.rectangle((x, bottom - height - descent - 1, x + width + 3, bottom), color, cv2.FILLED)
+    is_light = 0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2] > 125
+    surface.text(text, (x + 2, bottom - descent), pen.scale, (0, 0, 0) if is_light else (255, 255, 255), pen.thickness)
+
+
+def draw_boxes(surface: Surface, shot: Shot, view: Placement) -> None:
+    """``view`` is how the picture was laid on the surface."""
+    if not len(shot.boxes):
+        return
+    (height, width), (rows, columns) = view.size, view
+    pen = _Pen.for_picture(height, width)
+    with np.errstate(all="ignore"):
+        corners = (shot.frame.to_source(shot.boxes).reshape(-1, 2, 2) - (columns.origin, rows.origin)) / (
+            columns.scale,
+            rows.scale,
+        )
+    low, high = corners.min(axis=1), corners.max(axis=1)
+    visible = (high >= 0).all(axis=1) & (low <= (width, height)).all(axis=1)  # false for NaN, too
+    edges = np.hstack([low, high])[visible].clip(0, [width - 1, height - 1] * 2).round().astype(int).tolist()
+    for i, (x1, y1, x2, y2) in zip(visible.nonzero()[0], edges, strict=True):
+        label, track = (None if column is None else column[i] for column in (shot.labels, shot.track_ids))
+        color = color_of(str(track if track is not None else label if label is not None else 0))
+        surface.rectangle((x1, y1, x2, y2), color, pen.thickness + 1)
+        words = [f"#{track}"] * (track is not None) + [str(label)] * (label is not None)
+        if text := " ".join(words + ([f"{shot.scores[i]:.2f}"] if shot.scores else [])):
+            _tag(surface, text, x1, y1, color, pen)
+
+
+def draw_caption(surface: Surface, shot: Shot) -> None:
+    frame, (height, width) = shot.frame, surface.image.shape[:2]
+    pen, figures = _Pen.for_picture(height, width), f"  #{frame.index}  {frame.age_ms:.1f} ms"
+    name = frame.path.name if frame.path else frame.source
+    room = max(int(width / (cv2.getTextSize("x", _FONT, pen.scale, pen.thickness)[0][0] + 0.5)) - len(figures), 3)
+    room = min(room, _LONGEST_TEXT - len(figures))
+    _tag(surface, (name if len(name) <= room else f"..{name[2 - room :]}") + figures, 0, height - 1, (0, 0, 0), pen)
+
+
+def _resized(axis: Axis, factor: float) -> Axis:
+    visible, cut = max(round(axis.visible * factor), 1), round(axis.cut * factor)
+    return axis._replace(resized=max(round(axis.resized * factor), cut + visible), offset=-cut, canvas=visible)
+
+
+def annotated(shot: Shot, view: Placement, longest: int | None = None) -> Image:
+    """The picture as ``view`` places it, without the padding and no larger than ``longest``, with its boxes."""
+    factor = min((longest or np.inf) / max(axis.visible for axis in view), 1)
+    view = Placement(*(_resized(axis, factor) for axis in view))
+    image = render(shot.frame.picture, view, Style())
+    draw_boxes(Surface(image), shot, view)
+    return image

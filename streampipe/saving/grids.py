@@ -1,0 +1,88 @@
+"""Grids of captioned tiles, written by ``torchvision.utils.save_image``."""
+
+import io
+import math
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision.utils
+
+from streampipe import files
+from streampipe.config import Grid
+from streampipe.frame import Frame
+from streampipe.preprocess.geometry import place
+from streampipe.saving.annotations import Shot
+from streampipe.saving.drawing import Image, Surface, annotated, draw_caption
+from streampipe.saving.sink import Sink
+from streampipe.text import file_stem
+
+_MOST_TILES_BY_TIME = 120
+_MOST_PIXELS = 40_000_000  # in one grid, which ``save_image`` holds twice as floats
+_MOST_OPEN = 64
+
+
+@dataclass
+class _Sheet:
+    name: str
+    period: int
+    tiles: list[Image] = field(default_factory=list)
+
+
+class GridSink(Sink):
+    def __init__(self, folder: Path, grid: Grid) -> None:
+        self._folder, self._grid = folder, grid
+        self._sheets: dict[Hashable, _Sheet] = {}
+        self._floats = np.empty(0, np.float32)
+
+    def write(self, shots: list[Shot]) -> None:
+        grid = self._grid
+        for shot in shots:
+            frame = shot.frame
+            key = frame.source if grid.every_s and not frame.path else None
+            period = int(frame.time_s / grid.every_s + 1e-3) if grid.every_s else 0
+            if key in self._sheets and self._sheets[key].period != period:
+                self._finish(key)
+            if key not in self._sheets and len(self._sheets) >= _MOST_OPEN:
+                self._finish(next(iter(self._sheets)))
+            sheet = self._sheets.setdefault(key, _Sheet(f"{file_stem(frame.source)}-{frame.index:06d}", period))
+            sheet.tiles.append(tile := self._tile(shot, frame))
+            most = grid.size or (_MOST_TILES_BY_TIME if grid.every_s else math.inf)
+            if len(sheet.tiles) >= most or (len(sheet.tiles) + 1) * tile.size > 3 * _MOST_PIXELS:
+                self._finish(key)
+        if not (grid.size or grid.every_s):
+            self.close()
+
+    def close(self) -> None:
+        for key in list(self._sheets):
+            self._finish(key)
+
+    def _tile(self, shot: Shot, frame: Frame) -> Image:
+        if isinstance(frame.placement, str):
+            tile = annotated(shot, place(frame.size, None, "stretch"), self._grid.tile or 640)
+        else:
+            tile = annotated(shot, frame.placement, self._grid.tile)
+        draw_caption(Surface(tile), shot)
+        return tile
+
+    def _finish(self, key: Hashable) -> None:
+        sheet, data = self._sheets.pop(key), io.BytesIO()
+        grid = torch.from_numpy(self._laid_out(sheet.tiles)).permute(2, 0, 1)
+        torchvision.utils.save_image(grid, data, format=self._grid.format.replace("jpg", "jpeg"))
+        files.add(self._folder / f"{sheet.name}.{self._grid.format}", data.getbuffer())
+        self.files += 1
+
+    def _laid_out(self, tiles: list[Image]) -> np.ndarray:
+        """As ``make_grid`` would, but with tiles of any size, and in the HWC order that halves ``save_image``'s time."""
+        gap = self._grid.padding if len(tiles) > 1 else 0
+        height, width = (max(tile.shape[axis] for tile in tiles) + gap for axis in (0, 1))
+        columns = min(self._grid.columns or math.ceil(math.sqrt(len(tiles))), len(tiles))
+        sheet = np.zeros((math.ceil(len(tiles) / columns) * height + gap, columns * width + gap, 3), np.uint8)
+        for i, tile in enumerate(tiles):
+            top, left = i // columns * height + gap, i % columns * width + gap
+            sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
+        if self._floats.shape != sheet.shape:
+            self._floats = np.empty(sheet.shape, np.float32)
+        return np.multiply(sheet, np.float32(1 / 255), out=self._floats)

@@ -1,0 +1,42 @@
+"""A full-size annotated picture for each frame."""
+
+import threading
+from pathlib import Path
+
+import cv2
+
+from streampipe import files
+from streampipe.errors import OutputError
+from streampipe.preprocess.geometry import place
+from streampipe.saving.annotations import Shot
+from streampipe.saving.drawing import annotated
+from streampipe.saving.sink import Sink
+from streampipe.text import file_stem
+
+_JPEG = (cv2.IMWRITE_JPEG_QUALITY, 90)
+
+
+def encoded(shot: Shot, suffix: str, longest: int | None = None) -> bytes:
+    image = annotated(shot, place(shot.frame.size, None, "stretch"), longest)
+    done, data = cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR, image), () if suffix == ".png" else _JPEG)
+    if not done:
+        raise OutputError(f"frame {shot.frame.index} of {shot.frame.source} is too large for a {suffix} file")
+    return data.tobytes()
+
+
+class StillSink(Sink):
+    """``NAME.jpg`` becomes ``NAME-SOURCE-INDEX.jpg``, or ``NAME-IMAGE.jpg`` for a still image."""
+
+    parallel = True
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+
+    def write(self, shots: list[Shot]) -> None:
+        for shot in shots:
+            frame = shot.frame
+            name = file_stem(frame.path.name) if frame.path else f"{file_stem(frame.source)}-{frame.index:06d}"
+            files.add(self._path.with_stem(f"{self._path.stem}-{name}"), encoded(shot, self._path.suffix.lower()))
+            with self._lock:
+                self.files += 1

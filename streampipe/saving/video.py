@@ -1,0 +1,119 @@
+"""An annotated H.264 video for each source."""
+
+import contextlib
+import io
+from collections.abc import Callable
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from streampipe import files
+from streampipe.picture import Color, Format, Picture
+from streampipe.preprocess.color import from_rgb
+from streampipe.preprocess.cpu import render
+from streampipe.preprocess.geometry import place
+from streampipe.saving.annotations import Shot
+from streampipe.saving.drawing import YuvSurface, draw_boxes
+from streampipe.saving.sink import Sink
+from streampipe.text import file_stem
+
+ENCODER_OPTIONS = {"preset": "veryfast", "crf": "23", "g": "60", "bf": "0"}
+# Each half second is written out whole and needs no index at the end, so a killed process leaves a file that plays.
+_MUXER_OPTIONS = {"movflags": "empty_moov+default_base_moof", "frag_duration": "500000", "flush_packets": "1"}
+_TICK = Fraction(1, 90000)
+_COLOR_TAGS = {"bt601": 6, "bt709": 1}  # ITU-T H.273
+
+
+class _Movie:
+    """It keeps its first frame's size and colour. Frames that differ from those go through RGB."""
+
+    def __init__(self, path: Path, first: Shot, interval_s: float) -> None:
+        form, (height, width) = first.frame.picture.format, first.frame.size
+        plain = form.color.model == "yuv" and form.color.matrix in _COLOR_TAGS
+        color = (
+            Color("yuv", 255, form.color.matrix, form.color.full_range) if plain else Color("yuv", 255, "bt709", False)
+        )
+        self._format = Format(height + height % 2, width + width % 2, color, 3, (2, 2))
+        self._from_rgb = from_rgb(color)
+        self._first_s, self._last_tick, self._interval_s = first.frame.time_s, -1, interval_s
+        self._file = io.BufferedWriter(files.create(path), 1)  # type: ignore[type-var]
+        self.path = Path(self._file.name)
+        self._container = av.open(self._file, "w", format="mp4", options=_MUXER_OPTIONS)
+        rate = Fraction(1 / interval_s).limit_denominator(1001)
+        self._stream: Any = self._container.add_stream("libx264", rate, ENCODER_OPTIONS, time_base=_TICK)
+        context = self._stream.codec_context
+        context.height, context.width, context.pix_fmt, context.time_base = (
+            self._format.height,
+            self._format.width,
+            "yuv420p",
+            _TICK,
+        )
+        context.colorspace, context.color_range = _COLOR_TAGS[color.matrix], 1 + color.full_range
+        context.thread_type = "FRAME"
+
+    def add(self, shot: Shot) -> None:
+        size = self._format.height, self._format.width
+        is_first_size = all(0 <= even - side <= 1 for even, side in zip(size, shot.frame.size, strict=True))
+        view = place(shot.frame.size, size, "stretch" if is_first_size else "letterbox")
+        frame = self._converted(shot.frame.picture, view)
+        planes = [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
+        draw_boxes(YuvSurface(planes, self._from_rgb), shot, view)
+        self._last_tick = max(round((shot.frame.time_s - self._first_s) / _TICK), self._last_tick + 1)
+        frame.pts, frame.time_base = self._last_tick, _TICK
+        self._encode(frame)
+
+    def _converted(self, picture: Picture, view: Any) -> Any:
+        form, color = self._format, self._format.color
+        if (
+            picture.format._replace(smooth_chroma=False) != form
+            or len(picture.planes) != 3
+            or not isinstance(picture.planes[0], np.ndarray)
+        ):
+            matrix, levels = "ITU709" if color.matrix == "bt709" else "ITU601", "JPEG" if color.full_range else "MPEG"
+            rgb = av.VideoFrame.from_numpy_buffer(render(picture, view), "rgb24")
+            return rgb.reformat(format="yuv420p", dst_colorspace=matrix, dst_color_range=levels, threads=1)
+        frame = av.VideoFrame(form.width, form.height, "yuv420p")
+        for target, plane in zip(frame.planes, picture.planes, strict=True):
+            np.ndarray(plane.shape, np.uint8, target, strides=(target.line_size, 1, 1))[:] = plane
+        return frame
+
+    def _encode(self, frame: Any) -> None:
+        with files.writing(self.path):
+            for packet in self._stream.encode(frame):
+                packet.duration = round(self._interval_s / packet.time_base)  # It counts for the last frame alone.
+                self._container.mux(packet)
+
+    def close(self) -> None:
+        with files.writing(self.path), self._file, self._container:
+            self._encode(None)
+
+
+class VideoSink(Sink):
+    """``NAME.mp4`` for one source, ``NAME-SOURCE.mp4`` for several."""
+
+    def __init__(self, path: Path, tracks: Callable[[], dict[str, Any]]) -> None:
+        self._path, self._tracks = path, tracks
+        self._movies: dict[str, _Movie] = {}
+
+    def write(self, shots: list[Shot]) -> None:
+        for shot in shots:
+            if (source := shot.frame.source) not in self._movies:
+                self._begin(source, shot)
+            self._movies[source].add(shot)
+
+    def _begin(self, source: str, first: Shot) -> None:
+        tracks = self._tracks()
+        # Files at full speed come one after another, and an open encoder holds a lot of memory.
+        for name in [name for name in self._movies if not tracks[source].timed and not tracks[name].timed]:
+            self._movies.pop(name).close()
+        path = self._path if len(tracks) == 1 else self._path.with_stem(f"{self._path.stem}-{file_stem(source)}")
+        self._movies[source] = _Movie(path, first, tracks[source].interval_s)
+        self.files += 1
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as closing:
+            while self._movies:
+                closing.callback(self._movies.popitem()[1].close)

@@ -1,0 +1,1 @@
+"""Files, cameras, images, packs and pushed arrays: all become pictures in an inlet."""

@@ -1,0 +1,120 @@
+"""From PyAV's frames to pictures, without copying wherever the kernels can read the planes as they are."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from streampipe.picture import Color, Format, Orientation, Picture
+
+# By FFmpeg's numbers, which are ITU-T H.273's.
+MATRICES = {1: "bt709", 4: "fcc", 5: "bt601", 6: "bt601", 7: "smpte240m", 9: "bt2020", 10: "bt2020"}
+_TRANSFERS: dict[int, Any] = {16: "pq", 18: "hlg"}
+_LIMITED_RANGE, _FULL_RANGE = 1, 2
+
+_SUBSAMPLING = {"420": (2, 2), "422": (1, 2), "444": (1, 1), "440": (2, 1), "411": (1, 4), "410": (4, 4)}
+
+
+class _Storage(NamedTuple):
+    model: Any
+    bits: int
+    steps: tuple[int, ...]  # the components in each plane
+    subsampling: tuple[int, int] = (1, 1)
+
+
+_PACKED = {
+    "nv12": _Storage("yuv", 8, (1, 2), (2, 2)),
+    "p010le": _Storage("yuv", 16, (1, 2), (2, 2)),
+    "p012le": _Storage("yuv", 16, (1, 2), (2, 2)),
+    "p016le": _Storage("yuv", 16, (1, 2), (2, 2)),
+    "rgb24": _Storage("rgb", 8, (3,)),
+    "rgb48le": _Storage("rgb", 16, (3,)),
+    "rgba": _Storage("rgb", 8, (4,)),
+    "bgr24": _Storage("bgr", 8, (3,)),
+    "bgra": _Storage("bgr", 8, (4,)),
+}
+
+
+def storage_of(pixel_format: str) -> _Storage | None:
+    """None for a format that FFmpeg has to convert first."""
+    if match := re.fullmatch(r"yuv[ja]?(4\d\d)p(?:(\d+)le)?", pixel_format):
+        return _Storage("yuv", int(match[2] or 8), (1, 1, 1), _SUBSAMPLING[match[1]])
+    if match := re.fullmatch(r"gray(?:(\d+)le)?", pixel_format):
+        return _Storage("grey", int(match[1] or 8), (1,))
+    return _PACKED.get(pixel_format)
+
+
+def _nearest_readable(pixel_format: Any) -> str:
+    deep = pixel_format.components[0].bits > 8
+    if pixel_format.is_rgb or pixel_format.has_palette or len(pixel_format.components) < 3:
+        return "rgb48le" if deep else "rgb24"
+    return "yuv444p16le" if deep else "yuv422p" if pixel_format.chroma_width(2) == 1 else "yuv444p"
+
+
+def orientation_of(frame: Any) -> Orientation:
+    """The display matrix takes a stored (x, y) to (a x + c y, b x + d y)."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return Orientation()
+    a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+    return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
+
+
+class Pictures:
+    """One decoder's frames. The description is worked out again only when the stream changes."""
+
+    def __init__(self, color_matrix: str | None, orientation: Orientation | None = None) -> None:
+        self._color_matrix, self._orientation = color_matrix, orientation
+        self._key: tuple[Any, ...] = ()
+
+    def wrap(self, frame: Any, pixel_aspect: float) -> Picture:
+        key = (
+            frame.format.name,
+            frame.height,
+            frame.width,
+            frame.colorspace,
+            frame.color_range,
+            frame.color_trc,
+            pixel_aspect,
+        )
+        if key != self._key:
+            self._describe(frame, pixel_aspect)
+            self._key = key
+        if self._convert_to:
+            frame = frame.reformat(format=self._convert_to, threads=1)  # A fork after a threaded one hangs.
+        if key[0] == "cuda":
+            from streampipe.sources.nvdec import device_planes
+
+            return Picture(device_planes(frame, self._shapes), self._format)
+        dtype, size = self._sample, self._sample.itemsize
+        planes: list[Any] = [
+            np.ndarray(shape, dtype, plane, strides=(plane.line_size, shape[2] * size, size))
+            if plane.line_size > 0
+            else np.ascontiguousarray(frame.to_ndarray()).reshape(shape)  # stored bottom-up
+            for plane, shape in zip(frame.planes, self._shapes, strict=False)
+        ]
+        return Picture(tuple(planes), self._format)
+
+    def _describe(self, frame: Any, pixel_aspect: float) -> None:
+        pixel_format = frame.sw_format if frame.format.name == "cuda" else frame.format
+        self._convert_to = None if storage_of(pixel_format.name) else _nearest_readable(pixel_format)
+        storage = storage_of(self._convert_to or pixel_format.name)
+        assert storage is not None
+        if storage.model == "yuv":
+            full_range = frame.color_range == _FULL_RANGE or pixel_format.name.startswith("yuvj")
+        else:
+            full_range = storage.model != "grey" or frame.color_range != _LIMITED_RANGE
+        transfer = _TRANSFERS.get(frame.color_trc, "sdr") if storage.model != "grey" else "sdr"
+        matrix = self._color_matrix or MATRICES.get(frame.colorspace, "bt601" if transfer == "sdr" else "bt2020")
+        self._format = Format(
+            frame.height,
+            frame.width,
+            Color(storage.model, 2**storage.bits - 1, matrix, full_range, transfer),
+            sum(storage.steps),
+            storage.subsampling,
+            orientation=self._orientation or orientation_of(frame),
+            pixel_aspect=pixel_aspect if 0.1 <= pixel_aspect <= 10 else 1.0,
+        )
+        chroma = -(-frame.height // storage.subsampling[0]), -(-frame.width // storage.subsampling[1])
+        self._shapes = [(*(chroma if i else (frame.height, frame.width)), step) for i, step in enumerate(storage.steps)]
+        self._sample = np.dtype(np.uint8 if storage.bits == 8 else np.uint16)

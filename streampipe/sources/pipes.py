@@ -1,0 +1,84 @@
+"""Standard input and named pipes, and telling a file that is piped in from a camera."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections import deque
+from typing import IO, Any
+
+from streampipe.clock import Clock
+from streampipe.errors import SourceError
+from streampipe.sources.container import Video
+from streampipe.sources.spec import Entry
+
+_HEAD_BYTES = 4096
+_WATCH_S = 0.6  # how long a stream must keep to real time to count as a camera
+_GIVE_UP_S = 3.0
+_MOST_BYTES = 32 << 20
+
+
+class _Pipe:
+    """Unbuffered, so that a frame is not held back until a buffer fills."""
+
+    def __init__(self, file: IO[bytes], head: bytes) -> None:
+        self._file, self._head = file, head
+
+    def read(self, size: int) -> bytes:
+        data, self._head = self._head[:size], self._head[size:]
+        return data or self._file.read(size)
+
+
+def open_pipe(entry: Entry) -> Any:
+    """A file object for FFmpeg."""
+    is_stdin = entry.location == "-"
+    file = open(sys.stdin.fileno() if is_stdin else entry.location, "rb", buffering=0, closefd=not is_stdin)  # noqa: SIM115
+    if os.isatty(file.fileno()):
+        raise SourceError(f"{entry.label}: is a terminal; pipe a video into it")
+    if file.seekable():
+        return file
+    head = b""
+    while len(head) < _HEAD_BYTES and (more := file.read(_HEAD_BYTES - len(head))):
+        head += more
+    if not head:
+        raise SourceError(f"{entry.label}: nothing was piped in")
+    pipe = _Pipe(file, head)
+    if head[4:8] != b"ftyp" or b"moov" in head:
+        return pipe
+    spool = tempfile.TemporaryFile()  # noqa: SIM115  This MP4's index comes last, so FFmpeg has to seek.
+    shutil.copyfileobj(pipe, spool)
+    spool.seek(0)
+    return spool
+
+
+def is_live(video: Video, declared: bool | None, clock: Clock) -> bool:
+    """By the user's word, or else the container's, or else by how its packets arrive."""
+    if declared is not None:
+        return declared
+    if video.format == "hls":
+        return not video.container.duration
+    if video.container.size or (video.container.duration and video.format in ("mov", "matroska", "flv")):
+        return False
+    return video.format == "mpjpeg" or _keeps_real_time(video, clock)
+
+
+def _keeps_real_time(video: Video, clock: Clock) -> bool:
+    """A file pours in as fast as it is read; a camera, once its backlog is read, makes us wait for each frame."""
+    packets: list[Any] = []
+    recent: deque[tuple[float, float]] = deque()  # when each packet came, and the video's time then
+    began_s, nbytes, live = clock.now(), 0, False
+    while not live and nbytes < _MOST_BYTES and clock.now() - began_s < _GIVE_UP_S and (packet := video.read()):
+        packets.append(packet)
+        nbytes += packet.size
+        stamp_s = video.stamp_s(packet.dts)
+        recent.append((clock.now(), len(packets) * video.declared_interval_s if stamp_s is None else stamp_s))
+        while len(recent) > 1 and recent[-1][0] - recent[1][0] >= _WATCH_S:
+            recent.popleft()
+        wall_s, video_s = recent[-1][0] - recent[0][0], recent[-1][1] - recent[0][1]
+        steady = (
+            len(recent) > 3
+            and recent[-1][0] - recent[len(recent) // 2][0] > wall_s / 5 < recent[len(recent) // 2][0] - recent[0][0]
+        )
+        live = wall_s >= _WATCH_S and steady and 0.7 * wall_s < video_s < 1.3 * wall_s
+    video.unread(packets)
+    return live

@@ -1,0 +1,160 @@
+"""Reading a video file: cutting it into runs for the decoding threads, and noticing what is missing from it."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from streampipe.errors import SourceError
+from streampipe.runtime.item import Track
+from streampipe.sources.bitstream import Entry as EntryPoint
+from streampipe.sources.container import Video
+from streampipe.sources.planner import Planner, Progress, Stretch
+from streampipe.sources.rig import Rig
+from streampipe.sources.runs import Run
+from streampipe.sources.seeking import seek_to_start
+from streampipe.sources.spec import Entry
+from streampipe.sources.tasks import AHEAD_BYTES, Submit
+
+_SHORTEST_RUN = 8  # packets: below this, handing a run over costs more than it gains
+_SPARE_FRAMES = 6
+_MOST_FRAME_THREADS = 16  # FFmpeg's own limit
+
+
+class Recording:
+    """Short runs go to single-threaded decoders side by side. Where a file cannot be split, or its keyframes are too
+    far apart for that to fit in memory, the rest of it is one run on the codec's own threads.
+    """
+
+    def __init__(self, rig: Rig, entry: Entry, track: Track, submit: Submit, *, alone: bool) -> None:
+        self._rig, self._entry, self._track, self._submit = rig, entry, track, submit
+        self._alone = alone  # No other file will keep the other cores busy.
+        self._run: Run | None = None
+        self._run_packets = 0
+        self._splitting = self._first_run = True
+
+    def play(self, video: Video, earlier: Progress | None = None) -> Progress:
+        """One pass over the file. ``earlier`` is what the last pass returned, when it is looped."""
+        rig, track, options = self._rig, self._track, self._rig.options
+        planner = Planner(video, self._entry.source.fps, options.start, options.end)
+        if not (self._entry.source.loop or options.start or options.end):
+            track.expected = video.stream.frames
+        if earlier:
+            planner.follow(earlier)
+        if self._entry.part:
+            stretches = self._entry.part.select(video, planner)
+        else:
+            seek_to_start(video, planner.progress, options.start)
+            stretches = planner.stretches()
+        try:
+            for stretch in stretches:
+                rig.supervisor.check()
+                if track.removed:
+                    break
+                track.interval_s = max(planner.progress.rate.interval_s, 1 / (self._entry.source.fps or float("inf")))
+                rig.meter.read(track, stretch.read)
+                rig.meter.drop(track, "sampled", stretch.sampled)
+                self._count_lost(stretch.lost)
+                if stretch.steps:
+                    self._add(stretch, video)
+        finally:
+            self._end_run()
+        if planner.reached_end:
+            self._check_end(video, planner.progress)
+        return planner.progress
+
+    def _add(self, stretch: Stretch, video: Video) -> None:
+        can_cut = self._splitting and stretch.group.entry is not EntryPoint.NONE and video.bitstream.splittable
+        if self._run and can_cut and self._run_packets >= _SHORTEST_RUN:
+            stretch = self._cut_before(stretch)
+        if not self._run:
+            self._begin_run(stretch, video)
+        self._put(stretch)
+
+    def _cut_before(self, stretch: Stretch) -> Stretch:
+        """The frames that lead an open group refer to both sides of its keyframe, so the ending run makes those."""
+        last = max((i for i, step in enumerate(stretch.steps) if step.kind.leading), default=-1)
+        if last >= 0:
+            overlap = [
+                step if step.kind.leading else dataclasses.replace(step, wanted=False)
+                for step in stretch.steps[: last + 1]
+            ]
+            self._put(dataclasses.replace(stretch, steps=overlap))
+        self._end_run()
+        return dataclasses.replace(stretch, steps=[step for step in stretch.steps if not step.kind.leading])
+
+    def _begin_run(self, stretch: Stretch, video: Video) -> None:
+        cores, paced = self._rig.cores, self._track.timed
+        fits = stretch.wanted * video.pixels * 1.5 <= AHEAD_BYTES * 1.5
+        is_whole_job = self._alone and self._first_run and stretch.next_entry is None
+        self._splitting = fits and not paced and not is_whole_job and cores > 1
+        if stretch.next_entry is EntryPoint.NONE or (stretch.next_entry and not video.bitstream.splittable):
+            self._splitting = False
+        if self._splitting or cores == 1:
+            threads, ahead = 1, max(stretch.wanted, _SHORTEST_RUN) + _SPARE_FRAMES
+        elif paced:
+            threads, ahead = max(cores // self._rig.meter.budgets.sharing, 1), _SPARE_FRAMES
+        else:  # Frame threads often wait for each other, so it takes more of them than cores to fill the cores.
+            threads, ahead = cores + 3, _SPARE_FRAMES
+        self._run = Run(
+            video.template, self._track, self._entry.label, threads=min(threads, _MOST_FRAME_THREADS), ahead=ahead
+        )
+        self._run_packets, self._first_run = 0, False
+        self._rig.supervisor.watch(self._run.stretches)
+        self._submit(self._run)
+
+    def _put(self, stretch: Stretch) -> None:
+        assert self._run is not None
+        self._run.stretches.put(stretch, len(stretch.steps))
+        self._run_packets += len(stretch.steps)
+
+    def _end_run(self) -> None:
+        if self._run:
+            self._run.stretches.close()
+        self._run = None
+
+    def _count_lost(self, frames: int) -> None:
+        if frames:
+            self._rig.meter.drop(self._track, "corrupt", frames)
+            self._rig.meter.fail(self._track, f"{self._entry.label}: damaged or cut short")
+
+    def _check_end(self, video: Video, progress: Progress) -> None:
+        label = self._entry.label
+        if missing := _frames_cut_off(video, self._entry.location, progress):
+            self._rig.meter.read(self._track, missing)
+            self._count_lost(missing)
+        if video.read_error:
+            raise SourceError(f"{label}: damaged or cut short ({video.read_error})")
+        if not progress.index:
+            raise SourceError(f"{label}: holds no frames")
+
+
+def _declared_bytes(video: Video, path: Path) -> int:
+    """How long the file's header says that it is; 0 where it does not say."""
+    with path.open("rb") as file:
+        head = file.read(128)
+    if video.format == "avi":
+        size = int.from_bytes(head[4:8], "little")
+        return size if size < 2**32 - 1 else 0
+    before, _, field = head.partition(
+        b"\x18\x53\x80\x67"
+    )  # Matroska's segment: the size's first set bit ends its length
+    length = 9 - field[0].bit_length() if field else 0
+    size = int.from_bytes(field[:length]) & (2 ** (7 * length) - 1)
+    return len(before) + size if size < 2 ** (7 * length) - 1 else 0
+
+
+def _frames_cut_off(video: Video, location: object, progress: Progress) -> int:
+    """The frames that the container promises past the file's end."""
+    if not isinstance(location, Path) or not location.is_file():
+        return 0
+    size = os.path.getsize(location)
+    if video.format == "mov":
+        entries, missing = video.stream.index_entries, 0
+        while missing < len(entries) and entries[len(entries) - 1 - missing].pos >= size:
+            missing += 1
+        return missing
+    if video.format in ("avi", "matroska") and _declared_bytes(video, location) > size:
+        played_s = (progress.timeline.last_s or 0) - progress.zero_s
+        declared_s = video.stream.frames * video.time_base_s or (video.container.duration or 0) / 1e6
+        return max(round((declared_s - played_s) / progress.rate.interval_s) - 1, 0)
+    return 0

@@ -1,0 +1,14 @@
+"""Users' text, made fit for where it is written."""
+
+import re
+
+
+def printable(text: str) -> str:
+    """Without control characters, or the lone surrogates that stand for a file name's undecodable bytes."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", "?", text)
+
+
+def file_stem(text: str) -> str:
+    """Letters and digits of any script, and nothing that a file system or a shell gives a meaning to."""
+    stem = re.sub(r"[^\w.-]+", "_", re.sub(r"\.[A-Za-z]\w{1,3}$", "", text)).strip("._-")
+    return stem.encode()[-120:].decode(errors="ignore") or "source"

@@ -1,0 +1,1 @@
+"""Scripts for developing and measuring streampipe. Run them as modules: `python -m tools.benchmarks.video`."""

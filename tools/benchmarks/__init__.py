@@ -1,0 +1,1 @@
+"""streampipe beside its peers. docs/performance.md has the results."""

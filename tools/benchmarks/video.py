@@ -1,0 +1,159 @@
+"""Video files to tensors, beside the peers and the decoder's own limit.
+
+python -m tools.benchmarks.video CLIP... [--sizes 640 224] [--batches 1 8] [--all-peers]
+"""
+
+import argparse
+import importlib.util
+import multiprocessing
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import av
+
+import streampipe
+from tools.benchmarks import peers
+from tools.benchmarks.timing import check_same, count, header, race, row
+
+
+def ours(path, **options):
+    with streampipe.Pipeline(path, **options) as pipe:
+        return count(pipe)
+
+
+def frames_of(peer, *arguments):
+    return sum(len(batch) for batch in peer(*arguments))
+
+
+def usable_peers(path, everyone):
+    """Those that run here and make the same first frame. Some filter when they shrink, hence the tolerance."""
+    candidates = [peers.tuned_opencv]
+    if everyone:
+        optional = peers.torchcodec, peers.decord, peers.spdl
+        candidates += [
+            peers.plain_loop,
+            peers.pyav_swscale,
+            *(p for p in optional if importlib.util.find_spec(p.__name__)),
+        ]
+    first, usable = next(iter(streampipe.Pipeline(path, end=0.01))).tensor, []
+    for peer in candidates:
+        try:
+            theirs = [batch.clone() for number, batch in enumerate(peer(path, 640, 1)) if not number]
+        except Exception as error:
+            print(f"({peer.__name__} cannot read {path.name}: {str(error).splitlines()[0][:80]})")
+            continue
+        check_same(peer.__name__, first, theirs[0], 3)
+        usable.append(peer)
+    return usable
+
+
+def every_frame(paths, arguments):
+    header("clip", "size", "batch", "streampipe", "decode-only", "share", "x tuned OpenCV", "target", "peers")
+    for path in paths:
+        usable = usable_peers(path, arguments.all_peers)
+        for size in arguments.sizes:
+            for batch_size in arguments.batches:
+                contenders = {"ours": partial(ours, path, size=size, batch_size=batch_size)}
+                contenders |= {
+                    "split": partial(peers.decode_split, path),
+                    "threaded": partial(peers.decode_threaded, path),
+                }
+                contenders |= {peer.__name__: partial(frames_of, peer, path, size, batch_size) for peer in usable}
+                rates = race(contenders, arguments.repeats)
+                rate, limit = rates.pop("ours"), max(rates.pop("split"), rates.pop("threaded"))
+                opencv = rates["tuned_opencv"]
+                verdict = "met" if rate >= min(2 * opencv, 0.85 * limit) else "missed"
+                others = ", ".join(f"{name} {each:.0f}" for name, each in rates.items())
+                row(
+                    path.name,
+                    size,
+                    batch_size,
+                    rate,
+                    limit,
+                    f"{rate / limit:.0%}",
+                    f"{rate / opencv:.2f}",
+                    verdict,
+                    others,
+                )
+
+
+def sampled(paths, arguments):
+    header("clip, fps=2", "streampipe", "needed frames only", "share", "grab and retrieve", "x OpenCV", "target")
+    for path in paths:
+        with av.open(str(path)) as container:
+            every = round(container.streams.video[0].guessed_rate / 2)
+        contenders = {
+            "ours": partial(ours, path, fps=2),
+            "needed": partial(peers.decode_split, path, every),
+            "opencv": partial(frames_of, peers.tuned_opencv, path, 640, 1, every),
+        }
+        rate, limit, opencv = race(contenders, arguments.repeats).values()
+        verdict = "met" if rate >= min(2 * opencv, 0.85 * limit) else "missed"
+        row(
+            path.name,
+            f"{rate:.1f}",
+            f"{limit:.1f}",
+            f"{rate / limit:.0%}",
+            f"{opencv:.1f}",
+            f"{rate / opencv:.2f}",
+            verdict,
+        )
+
+
+def paced(paths, _arguments):
+    header("clip, paced, saving grids", "delivered", "lost", "total p50 ms", "total p99 ms")
+    for path in paths:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            streampipe.Pipeline(path, fps=30, realtime=True, end=10, output=folder) as pipe,
+        ):
+            for batch in pipe:
+                pipe.save(batch)
+        report = pipe.report().to_dict()
+        source, total = report["sources"][path.name], report["stages"]["total"]
+        lost = source["read"] - source["delivered"] - source["dropped"].get("sampled", 0)
+        row(path.name, source["delivered"], lost, f"{total['p50_ms']:.1f}", f"{total['p99_ms']:.1f}")
+
+
+def resident_mb():
+    return (
+        next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmRSS" in line)
+        / 1024
+    )
+
+
+def memory_along(path):
+    with streampipe.Pipeline([path] * 1000) as pipe:
+        marks = [resident_mb()]
+        for number, _ in enumerate(pipe, 1):
+            if number in (1000, 5000, 10000):
+                marks.append(resident_mb())
+            if number == 10000:
+                return marks
+
+
+def memory(paths, _arguments):
+    header("clip, resident MB", "at the start", "1,000 frames", "5,000", "10,000")
+    for path in paths:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+            row(path.name, *fresh.submit(memory_along, path).result())
+
+
+def main():
+    parts = {part.__name__: part for part in (every_frame, sampled, paced, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clips", nargs="+", type=Path)
+    parser.add_argument("--sizes", nargs="+", type=int, default=[640, 608, 416, 224])
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 8])
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--all-peers", action="store_true")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        parts[name](arguments.clips, arguments)
+
+
+if __name__ == "__main__":
+    main()
