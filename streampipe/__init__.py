@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from streampipe.runtime.events import Event
     from streampipe.sources.push import PushSource
     from streampipe.sources.spec import Source
+    from streampipe.training.dataset import FrameDataset
+    from streampipe.training.pack import Pack
+    from streampipe.training.single import Preprocess
 
 __version__ = "0.1.0"
 
@@ -22,8 +25,11 @@ _HOMES = {
     "Batch": "frame",
     "Event": "runtime.events",
     "Frame": "frame",
+    "FrameDataset": "training.dataset",
     "Grid": "config",
+    "Pack": "training.pack",
     "Pipeline": "pipeline",
+    "Preprocess": "training.single",
     "PushSource": "sources.push",
     "Report": "reporting.report",
     "Source": "sources.spec",
@@ -36,9 +42,12 @@ __all__ = [
     "ConfigError",
     "Event",
     "Frame",
+    "FrameDataset",
     "Grid",
     "OutputError",
+    "Pack",
     "Pipeline",
+    "Preprocess",
     "PushSource",
     "Report",
     "Source",
@@ -48,6 +57,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "ray":
+        return import_module("streampipe.ray")
     if name not in _HOMES:
         raise AttributeError(f"module 'streampipe' has no attribute {name!r}")
     return getattr(import_module(f"streampipe.{_HOMES[name]}"), name)

@@ -134,6 +134,7 @@ class Options(TensorOptions):
     duration: float | None = option(None, positive)
     color_matrix: str | None = option(None, one_of(*MATRICES))
     transport: str = option("tcp", one_of(*TRANSPORTS))
+    connect_timeout: float | None = option(6.0, lambda name, value: value and positive(name, value))
     budgets: Mapping[str, Budget] = option((), lambda _, value: parse_budgets(value or ()))
     output: tuple[Path, ...] = option((), _outputs)
     grid: Grid = option(Grid(), _grid)

@@ -67,3 +67,9 @@ def create(path: Path) -> BinaryIO:
             with contextlib.suppress(FileExistsError):
                 return name.open("xb", buffering=0)
     raise AssertionError("names never run out")
+
+
+def write_all(file: BinaryIO, data: memoryview) -> None:
+    """An unbuffered file may take only a part at a time."""
+    while data:
+        data = data[file.write(data) :]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import torch
 
 
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(slots=True, eq=False, repr=False)
 class Frame:
     """Where one picture of a batch came from. It stays usable after the pipeline has closed."""
 
@@ -63,7 +63,7 @@ class Frame:
         return f"Frame(source={self.source!r}, index={self.index}, time_s={self.time_s:.3f}, size={self.size})"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Batch:
     tensor: "torch.Tensor"  # the caller's to keep and to change
     frames: list[Frame]

@@ -7,19 +7,23 @@
 No thread refers to the ``Pipeline`` itself, only to this, so a pipeline that is dropped can close its graph.
 """
 
+import dataclasses
 import math
 import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, TypeVar
 
-from streampipe import machine
+from streampipe import files, machine
+from streampipe.cache import Cache
 from streampipe.clock import Clock
 from streampipe.config import Options
+from streampipe.devices import make_decoders, make_preprocessor
 from streampipe.errors import SourceError
 from streampipe.frame import Batch
-from streampipe.preprocess.choose import make_preprocessor
+from streampipe.picture import Picture
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
 from streampipe.runtime.assembler import Assembler
@@ -27,12 +31,13 @@ from streampipe.runtime.budgets import Budgets
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.errands import Errands
 from streampipe.runtime.events import Subscribers
-from streampipe.runtime.item import Span, Track
+from streampipe.runtime.item import Track
 from streampipe.runtime.limits import usable_cores
 from streampipe.runtime.meter import Meter
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.saving.saver import Saver
-from streampipe.sources.rig import Rig, make_decoders
+from streampipe.sources.rig import Rig
+from streampipe.sources.spec import Entry
 from streampipe.sources.switchboard import Switchboard
 
 T = TypeVar("T")
@@ -54,9 +59,15 @@ class Graph:
         self.assembler = self.supervisor.watch(
             Assembler(self.preprocessor, self.meter, options.batch_size, self._preprocess_workers)
         )
-        decoders = make_decoders(options, self.meter)
-        self.switchboard = Switchboard(Rig(options, self.cores, self.supervisor, self.meter, self.assembler, decoders))
+        decoders = make_decoders(options, self.preprocessor, clock, self.cores)
+        self.cache = None
+        if options.cache:
+            self.cache = Cache(options, options.cache, self.preprocessor.fitting, partial(_decode_at, options))
+        rig = Rig(options, self.cores, self.supervisor, self.meter, self.assembler, decoders, self.cache)
+        self.switchboard = Switchboard(rig)
         self.saver = Saver(options, self.meter, self.cores, self.supervisor.abort)
+        if options.trace:
+            files.make_folder(options.trace.parent)
         self.server: Any = None
         self.latest: tuple[Track, int] = Track(""), 0  # the frame that the caller's own time is put down to
         self._handed_s: float | None = None
@@ -71,9 +82,9 @@ class Graph:
             if self.meter.began_s is not None or self.supervisor.stopping.is_set():
                 return
             if self.options.serve:
-                from streampipe.reporting.server import Server
+                from streampipe.serving.server import Server
 
-                self.server = Server(self.options.serve, self.options.token, self.report)
+                self.server = Server(self.options.serve, self.options.token, partial(self.report, brief=True))
             if self.options.on_event:
                 self.subscribers.add(self.options.on_event)
             self.meter.began_s = self.recorder.began_s = self.clock.now()
@@ -85,9 +96,9 @@ class Graph:
     def next_batch(self) -> Batch | None:
         """None at the end."""
         try:
-            self._time_consumer()
+            away_s = self._time_consumer()
             self.saver.wait_for_room()
-            handed = self.assembler.next_batch()
+            handed = self.assembler.next_batch(away_s)
         except Aborted:
             return None
         if handed is None:
@@ -100,13 +111,16 @@ class Graph:
             with self.meter.lock:
                 self.recorder.record_depths(depths, self._handed_s)
         if self.server:
-            self.server.show(batch.frames)
+            self.server.gallery.show(batch.frames)
         return batch
 
-    def _time_consumer(self) -> None:
+    def _time_consumer(self) -> float:
         handed_s, self._handed_s = self._handed_s, None
-        if handed_s is not None:
-            self.meter.observe(Span("consumer", handed_s, 0, self.clock.now() - handed_s), *self.latest)
+        if handed_s is None:
+            return math.inf
+        away_s = self.clock.now() - handed_s
+        self.meter.observe("consumer", *self.latest, handed_s, 0.0, away_s)
+        return away_s
 
     def call_in_background(self, call: Callable[[], T]) -> Future[T]:
         """For ``async for``. A wait for a camera may be long, so it must not take one of the event loop's few threads."""
@@ -144,6 +158,8 @@ class Graph:
         self.meter.ended_s = self.meter.ended_s or self.clock.now()
         self.supervisor.join()
         self.meter.stop_counting()
+        if self.cache:
+            self.cache.close()
 
     def close(self) -> None:
         if os.getpid() != self._pid:  # A forked child has the objects but none of the threads.
@@ -164,14 +180,31 @@ class Graph:
             if self.options.trace and self.meter.began_s is not None:
                 from streampipe.reporting.trace import write_trace
 
+                self.meter.flush()
                 write_trace(self.options.trace, self.recorder)
 
-    def report(self) -> dict[str, Any]:
+    def report(self, *, brief: bool = False) -> dict[str, Any]:
         context = {
             "machine": machine.summary(self.cores),
             "options": self.options.describe(),
-            "path": self.preprocessor.path,
+            **self.preprocessor.describe(),
         }
         return snapshot(
-            self.recorder, self.meter, context | ({"saves": self.saver.counts()} if self.saver.sinks else {})
+            self.recorder,
+            self.meter,
+            context | ({"saves": self.saver.counts()} if self.saver.sinks else {}),
+            brief=brief,
         )
+
+
+def _decode_at(options: Options, entry: Entry, time_s: float) -> Picture:
+    """One full-size picture of a file whose frames came from the cache."""
+    graph = Graph(Options(size=(16, 16), start=time_s, end=time_s + 1e-5, color_matrix=options.color_matrix), Clock())
+    try:
+        graph.switchboard.add([dataclasses.replace(entry, part=None)])
+        graph.start()
+        if (batch := graph.next_batch()) is None:
+            raise SourceError(f"{entry.label}: has changed or gone since its frames were cached")
+        return batch.frames[0].picture
+    finally:
+        graph.close()

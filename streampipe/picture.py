@@ -1,6 +1,5 @@
 """A decoded picture: the decoder's own planes, and how to read and show them."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -42,11 +41,26 @@ class Format(NamedTuple):
     height: int  # as stored
     width: int
     color: Color = Color()
-    components: int = 3  # those past the colour's own are alpha or depth
+    steps: tuple[int, ...] = (3,)  # the components in each plane: (1, 1, 1) for planar YUV, (1, 2) for NV12
     subsampling: tuple[int, int] = (1, 1)  # of the chroma planes: rows, columns
     smooth_chroma: bool = False  # libjpeg interpolates chroma; FFmpeg and OpenCV repeat it
     orientation: Orientation = Orientation()
     pixel_aspect: float = 1.0
+
+    @property
+    def components(self) -> int:
+        """Those past the colour's own are alpha or depth."""
+        return sum(self.steps)
+
+    @property
+    def sample(self) -> str:
+        return {255: "uint8", 1: "float32"}.get(self.color.peak, "uint16")
+
+    @property
+    def shapes(self) -> list[tuple[int, int, int]]:
+        """Each plane's rows, columns and components."""
+        chroma = -(-self.height // self.subsampling[0]), -(-self.width // self.subsampling[1])
+        return [(*(chroma if i else (self.height, self.width)), step) for i, step in enumerate(self.steps)]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -55,18 +69,27 @@ class Format(NamedTuple):
         return (width, self.height) if self.orientation.transpose else (self.height, width)
 
 
-@dataclass(slots=True, frozen=True)
 class Picture:
-    """Planes of shape (rows, columns, components), whose rows may be padded.
+    """Planes of ``format.shapes``, whose rows may be padded: NumPy arrays, or CUDA tensors if the GPU decoded them."""
 
-    Planar YUV has three planes, NV12 two, packed RGB one. They are NumPy arrays,
-    or CUDA tensors when the GPU decoded them.
-    """
+    __slots__ = "_planes", "format", "nbytes", "path"
+    fitted: "Picture | None" = None  # what the tensor shows of it, already resized, where a cache has that
 
-    planes: tuple[Any, ...]
-    format: Format
-    path: Path | None = None  # of a still image
+    def __init__(self, planes: tuple[Any, ...], form: Format) -> None:
+        self._planes, self.format = planes, form
+        self.nbytes: int = sum(plane.nbytes for plane in planes)
+        self.path: Path | None = None  # of a still image
 
     @property
-    def nbytes(self) -> int:
-        return sum(plane.nbytes for plane in self.planes)
+    def planes(self) -> tuple[Any, ...]:
+        return self._planes
+
+    def whole(self) -> "Picture":
+        """The one to draw from at full size."""
+        return self
+
+    def memory(self) -> tuple[int, ...] | None:
+        """Each plane's address and bytes per row; None if they are on a GPU."""
+        if not hasattr(self._planes[0], "ctypes"):
+            return None
+        return tuple(number for plane in self._planes for number in (plane.ctypes.data, plane.strides[0]))

@@ -13,7 +13,7 @@ from streampipe.config import Options
 from streampipe.errors import ConfigError, SourceError, bad_choice
 from streampipe.reporting.report import Report
 from streampipe.runtime.events import Event
-from streampipe.runtime.item import Span, Track
+from streampipe.runtime.item import Track
 from streampipe.sources.spec import resolve
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Pipeline:
         """Sources and options from a TOML file. Options given here win."""
         from streampipe.config_file import read_config
 
-        sources, stored = read_config(path)
+        sources, stored, _ = read_config(path)
         return cls(sources, **(stored | options))
 
     def __enter__(self) -> Self:
@@ -87,7 +87,8 @@ class Pipeline:
             return None
         graph = self._graph
         try:
-            graph.start()
+            if not self._entered:
+                graph.start()
             if (batch := graph.next_batch()) is not None:
                 return batch
             was_closed = graph.supervisor.stopping.is_set()
@@ -152,7 +153,7 @@ class Pipeline:
             raise ConfigError("save needs somewhere to write: give the Pipeline an output, such as output='out/'")
         shots = make_shots(batch.frames, boxes, labels, scores)
         if graph.server:
-            graph.server.show_annotated(shots)
+            graph.server.gallery.show_annotated(shots)
         graph.saver.save(shots)
 
     @contextlib.contextmanager
@@ -166,7 +167,7 @@ class Pipeline:
         self._stages_used.add(name)
         started_s = graph.clock.now()
         yield
-        graph.meter.observe(Span(name, started_s, 0, graph.clock.now() - started_s), *graph.latest)
+        graph.meter.observe(name, *graph.latest, started_s, 0.0, graph.clock.now() - started_s)
 
     @property
     def sources(self) -> list[str]:

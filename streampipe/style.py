@@ -23,6 +23,7 @@ class Style(NamedTuple):
     mean_std: MeanStd = NORMALIZATIONS["none"]
     dtype: str = "uint8"
     layout: str = "hwc"
+    padding: float = 114 / 255
 
     def check_channels(self, count: int) -> None:
         if wrong := {len(values) for values in self.mean_std} - {1, count}:

@@ -1,34 +1,72 @@
 """Batches made by the fused CPU kernel, and the base for the other ways of making one."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
 
 from streampipe.config import TensorOptions
 from streampipe.frame import Batch, Frame
-from streampipe.picture import Format
-from streampipe.preprocess.cpu import compile_kernel, run_plan
+from streampipe.picture import Format, Picture
+from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
-from streampipe.preprocess.plan import make_plan, tensor_shape
+from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.pool import Pool
 from streampipe.runtime.item import Item
 from streampipe.style import Style
+
+
+class Layout(NamedTuple):
+    """What the fused pass does with pictures of one format."""
+
+    placement: Placement
+    style: Style
+    shape: tuple[int, ...]
+
+    def job(self, picture: Picture) -> tuple[Picture, Placement, Style]:
+        """A picture that a cache has resized already only needs laying on the tensor."""
+        if picture.fitted is None:
+            return picture, self.placement, self.style
+        return (
+            picture.fitted,
+            self.placement.of_content(),
+            self.style._replace(interpolation="nearest", channels="stored"),
+        )
 
 
 class Fitting:
     """Where pictures land and how they become numbers, by the plain options."""
 
     def __init__(self, options: TensorOptions) -> None:
-        self.style: Style = options.style
-        self._size, self._fit = options.size, options.fit
+        self._options = options
+        self.layout = lru_cache(maxsize=256)(self._layout)
+        self.dtype = options.dtype
+        # All that decides what a cache holds.
+        self.key = repr((options.size, options.fit, options.interpolation, options.antialias, options.channels))
 
-    def place(self, form: Format, region: Region | None) -> Placement:
-        return place(form.size, self._size, self._fit, region)
+    def _layout(self, form: Format, region: Region | None) -> Layout:
+        placement, style = self._fit(form, region)
+        return Layout(placement, style, tensor_shape(form, placement, style))
+
+    def _fit(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
+        return place(form.size, self._options.size, self._options.fit, region), self._options.style
 
 
 class Canvas:
+    """One batch while it is made; see the assembler."""
+
+    nbytes = 0
+    device_s: float | None = None
+
     def __init__(self) -> None:
         self.drawn: dict[int, tuple[Item, Placement | str]] = {}
+
+    def prepare(self, slot: int, item: Item) -> Callable[[], object]:
+        raise NotImplementedError
+
+    def finish(self, slots: list[int]) -> list[list[int]]:
+        return [slots]
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         raise NotImplementedError
@@ -46,39 +84,54 @@ def without_holes(tensor: torch.Tensor, slots: list[int]) -> torch.Tensor:
     for position, slot in enumerate(slots):
         if position != slot:
             tensor[position] = tensor[slot]
-    return tensor if len(slots) == len(tensor) else tensor[: len(slots)]
+    return tensor if len(slots) == tensor.shape[0] else tensor[: len(slots)]
 
 
-class CpuPreprocessor:
-    workers_per_core = 0.34  # The kernel takes a fraction of the time that decoding does.
+class Preprocessor:
+    workers_per_core = 0.34  # The fused pass takes a fraction of the time that decoding does.
+    bunch = 8
+    serial = False
+    stages = "preprocess", "transfer"
+    device = torch.device("cpu")
+    takes_gpu_frames = False
 
-    def __init__(self, fitting: Fitting, *, pinned: bool) -> None:
-        self.fitting, self.pool = fitting, Pool(pinned=pinned)
-        self.path = "fused CPU kernel"
-        compile_kernel(fitting.style.dtype)
+    def __init__(self, fitting: Fitting) -> None:
+        self.fitting = fitting
 
     def shape(self, item: Item) -> Hashable:
-        form = item.payload.format
-        return tensor_shape(form, self.fitting.place(form, item.track.roi), self.fitting.style)
+        return self.fitting.layout(item.payload.format, item.track.roi)[1:]
 
-    def canvas(self, shape: tuple[int, ...], capacity: int) -> Canvas:
-        return _CpuCanvas(self, (capacity, *shape))
+    def canvas(self, shape: Any, capacity: int) -> Canvas:
+        raise NotImplementedError
+
+    def describe(self) -> dict[str, Any]:
+        """For the report."""
+        raise NotImplementedError
+
+
+class CpuPreprocessor(Preprocessor):
+    def __init__(self, fitting: Fitting, *, pinned: bool) -> None:
+        super().__init__(fitting)
+        self.pool = Pool(pinned=pinned)
+        compile_kernel(fitting.dtype)
+
+    def canvas(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> Canvas:
+        return _CpuCanvas(self.fitting, *self.pool.take((capacity, *shape[1]), shape[0].dtype))
+
+    def describe(self) -> dict[str, Any]:
+        return {"path": "fused kernel on cpu"}
 
 
 class _CpuCanvas(Canvas):
-    def __init__(self, preprocessor: CpuPreprocessor, shape: tuple[int, ...]) -> None:
+    def __init__(self, fitting: Fitting, tensor: torch.Tensor, array: Any) -> None:
         super().__init__()
-        self._fitting = preprocessor.fitting
-        self._tensor, self._array = preprocessor.pool.take(shape, self._fitting.style.dtype)
+        self._fitting, self._tensor, self._array, self.nbytes = fitting, tensor, array, array.nbytes
 
-    def draw(self, slot: int, item: Item) -> None:
-        picture = item.payload
-        placement = self._fitting.place(picture.format, item.track.roi)
-        run_plan(picture, make_plan(picture.format, placement, self._fitting.style), self._array[slot])
-        self.drawn[slot] = item, placement
-
-    def finish(self, slots: list[int]) -> list[list[int]]:
-        return [slots]
+    def prepare(self, slot: int, item: Item) -> Callable[[], object]:
+        layout = self._fitting.layout(item.payload.format, item.track.roi)
+        self.drawn[slot] = item, layout.placement
+        picture, placement, style = layout.job(item.payload)
+        return kernel_for(picture.format, placement, style).bind(picture, self._array[slot])
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         return without_holes(self._tensor, slots)

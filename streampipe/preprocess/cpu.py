@@ -1,7 +1,8 @@
 """Running a plan on the CPU."""
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,89 +12,88 @@ from streampipe.preprocess.color import tone_map
 from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel import STORAGE, Program, convert
 from streampipe.preprocess.lanes import LANES
-from streampipe.preprocess.plan import PADDING, Plan, make_plan
+from streampipe.preprocess.plan import Plan, make_plan
 from streampipe.preprocess.windows import make_rounds
 from streampipe.style import Style
 
 _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 
 
-class _Compiled(NamedTuple):
-    program: Program
-    pitch: int
-    tables: list[NDArray[np.void]]  # kept alive: the program holds only their addresses
+class Kernel:
+    """A plan, ready to run on the CPU."""
 
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._tables: list[NDArray[np.void]] = []  # kept alive: the program holds only their addresses
+        self._is_narrow = plan.format.shapes[-1][1] < LANES
+        length = len(plan.columns[0].first)
+        pitch = (length // LANES + 2 | 1) * LANES  # An odd number of cache lines keeps a band's rows in different sets.
+        columns, grey = plan.placement.size[1], plan.grey
+        padding = np.tile(grey, (columns + LANES, 1))
+        order = np.add.outer(np.arange(columns + LANES), np.arange(len(grey)) * (columns + 2 * LANES)).ravel()
+        self._program = Program(
+            components=np.array(self._components(), np.intp),
+            rows=plan.rows,
+            content=plan.content,
+            columns=columns,
+            transposed=plan.transposed,
+            pitch=pitch,
+            matrix=plan.matrix,
+            tone=plan.tone or _NO_TONE_MAP,
+            levels=plan.levels,
+            grey=grey,
+            padding=padding.T.copy() if plan.style.layout == "chw" else padding.reshape(1, -1),
+            order=(4 * order).astype(np.uint32),
+        )
 
-def _tile_order(plan: Plan, length: int, pitch: int) -> NDArray[np.uint32]:
-    """Where in the tile, whose rows go line by line and channel by channel, the tensor's next values are."""
-    channels, planar = len(plan.levels), plan.style.layout == "chw"
-    if plan.transposed:
-        places = np.arange(0, LANES * channels, channels if planar else 1) * pitch
-    elif planar or channels == 1:
-        places = np.arange(0)
-    else:
-        places = np.add.outer(np.arange(length + LANES), np.arange(channels) * pitch).ravel()
-    return (4 * places).astype(np.uint32)
+    def _components(self) -> list[Any]:
+        plan, tables, components = self.plan, self._tables, []
+        sample_bytes = np.dtype(plan.format.sample).itemsize
+        for plane, (_, columns, step) in enumerate(plan.format.shapes):
+            rows, taps = plan.rows[min(plane, 1)], plan.columns[min(plane, 1)]
+            preblend = len(rows.weights) > 2 or sample_bytes == 4
+            stop = max(min(int(taps.first.max()) + len(taps.weights), columns) * step, LANES)
+            start = min(int(taps.first.min()) * step, stop - LANES)
+            for offset in range(step):
+                table = (
+                    tables[-1] if plane == 2 else make_rounds(taps, offset, step, 2 if preblend else sample_bytes, stop)
+                )
+                tables.append(table)
+                components.append((plane, sample_bytes, preblend, start, stop, table.ctypes.data, table.shape[1]))
+        return components if len(plan.levels) == 4 else components[:3]
+
+    def bind(self, picture: Picture, out: NDArray[Any]) -> Callable[[], object]:
+        """The call that fills ``out``, a contiguous array of ``plan.shape`` in the plan's storage type.
+
+        The picture must be kept until the call has returned.
+        """
+        if self._is_narrow or (memory := picture.memory()) is None:
+            return lambda: self._run_on_copy(picture, out)
+        return self._bound(memory, out)
+
+    def _bound(self, memory: tuple[int, ...], out: NDArray[Any]) -> Callable[[], None]:
+        target = out if self.plan.style.layout == "chw" else out.reshape(1, len(out), -1)
+        return partial(convert, (memory * 3)[:6], self._program, target)
+
+    def _run_on_copy(self, picture: Picture, out: NDArray[Any]) -> None:
+        """On the host, and with rows no shorter than one vector."""
+        planes = [plane if isinstance(plane, np.ndarray) else plane.cpu().numpy() for plane in picture.planes]
+        if self._is_narrow:
+            planes = [np.ascontiguousarray(np.pad(plane, ((0, 0), (0, LANES), (0, 0)))) for plane in planes]
+        self._bound(Picture(tuple(planes), picture.format).memory() or (), out)()
 
 
 @lru_cache(maxsize=256)
-def _compile(plan: Plan, sample_bytes: int, shapes: tuple[tuple[int, ...], ...]) -> _Compiled:
-    components, tables = [], []
-    for plane, (_, columns, step) in enumerate(shapes):
-        rows, taps = plan.rows[min(plane, 1)], plan.columns[min(plane, 1)]
-        preblend = len(rows.weights) > 2 or sample_bytes == 4
-        stop = max(min(int(taps.first.max()) + len(taps.weights), columns) * step, LANES)
-        start = min(int(taps.first.min()) * step, stop - LANES)
-        for offset in range(step):
-            same_as_last = plane == 2
-            table = (
-                tables[-1] if same_as_last else make_rounds(taps, offset, step, 2 if preblend else sample_bytes, stop)
-            )
-            tables.append(table)
-            components.append((plane, sample_bytes, preblend, start, stop, table.ctypes.data, table.shape[1]))
-    if len(components) == 4 and len(plan.levels) < 4:
-        components.pop()
-
-    length = len(plan.columns[0].first)
-    pitch = (length // LANES + 2 | 1) * LANES  # An odd number of cache lines keeps a tile's rows in different sets.
-    padding = np.tile(PADDING * plan.levels[:, 0] + plan.levels[:, 1], (plan.placement.size[1] + LANES, 1))
-    program = Program(
-        components=np.array(components, np.intp),
-        rows=plan.rows,
-        content=plan.content,
-        transposed=plan.transposed,
-        matrix=plan.matrix,
-        tone=plan.tone or _NO_TONE_MAP,
-        levels=plan.levels,
-        padding=padding.T.copy() if plan.style.layout == "chw" else padding.reshape(1, -1),
-        order=_tile_order(plan, length, pitch),
-    )
-    return _Compiled(program, pitch, tables)
-
-
-def _readable(plane: Any) -> NDArray[Any]:
-    """On the host, and with rows no shorter than one vector."""
-    array = plane if isinstance(plane, np.ndarray) else plane.cpu().numpy()
-    if array.shape[1] >= LANES:
-        return array
-    return np.ascontiguousarray(np.pad(array, ((0, 0), (0, LANES), (0, 0))))[:, : array.shape[1]]
-
-
-def run_plan(picture: Picture, plan: Plan, out: NDArray[Any]) -> None:
-    """Fill ``out``, a contiguous array of ``plan.shape`` in the plan's storage type."""
-    planes = [_readable(plane) for plane in picture.planes]
-    compiled = _compile(plan, planes[0].itemsize, tuple(plane.shape for plane in planes))
-    addresses = np.array([(plane.ctypes.data, plane.strides[0]) for plane in planes], np.intp)
-    convert(
-        addresses, compiled.program, compiled.pitch, out if plan.style.layout == "chw" else out.reshape(1, len(out), -1)
-    )
+def kernel_for(form: Format, placement: Placement, style: Style) -> Kernel:
+    return Kernel(make_plan(form, placement, style))
 
 
 def render(picture: Picture, placement: Placement | None = None, style: Style | None = None) -> NDArray[Any]:
     """A new array; by default the whole picture, upright, as HWC uint8 RGB."""
-    plan = make_plan(picture.format, placement or place(picture.format.size, None, "stretch"), style or Style())
-    out = np.empty(plan.shape, STORAGE[plan.style.dtype])
-    run_plan(picture, plan, out)
+    picture = picture.whole()
+    kernel = kernel_for(picture.format, placement or place(picture.format.size, None, "stretch"), style or Style())
+    out = np.empty(kernel.plan.shape, STORAGE[kernel.plan.style.dtype])
+    kernel.bind(picture, out)()
     return out
 
 

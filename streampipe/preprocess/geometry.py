@@ -48,6 +48,13 @@ class Placement(NamedTuple):
     def size(self) -> tuple[int, int]:
         return self.rows.canvas, self.columns.canvas
 
+    def without_padding(self) -> "Placement":
+        return Placement(*(axis._replace(offset=-axis.cut, canvas=axis.visible) for axis in self))
+
+    def of_content(self) -> "Placement":
+        """For a picture that ``without_padding`` made: it lands on the same pixels."""
+        return Placement(*(Axis(0, axis.visible, axis.visible, axis.padding, axis.canvas) for axis in self))
+
 
 def window_of(picture: tuple[int, int], region: Region | None) -> tuple[int, int, int, int]:
     """Top, left, height and width of the part of the region that lies inside the picture."""

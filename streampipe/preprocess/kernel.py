@@ -2,7 +2,7 @@
 
 It makes one line at a time, so nothing between the planes and the tensor leaves the cache: each component is
 resized straight from its plane, then each channel is mixed, normalized and written. Lines that cannot go
-straight to the tensor (channels last, or a rotated picture) pass through a small tile.
+straight to the tensor (channels last, padding at the sides, a rotated picture) are staged as whole rows first.
 
 numba checks only this file's date to validate its disk cache: touch it after changing lanes.py.
 """
@@ -19,6 +19,8 @@ from streampipe.preprocess.lanes import CACHE_LINE, LANES, Lanes, load, put, spl
 from streampipe.preprocess.taps import Taps
 
 Array = np.ndarray[Any, Any]
+Memory = tuple[int, int, int, int, int, int]  # the address and the bytes per row of up to three planes
+Channel = tuple[Any, ...]
 F32 = np.float32
 
 # The array types that carry each tensor type; see ``lanes.put``.
@@ -28,6 +30,7 @@ STORAGE = {"float32": np.float32, "uint8": np.uint8, "float16": np.uint16, "bflo
 PLANE, SAMPLE_BYTES, PREBLEND, START, STOP, ROUNDS_ADDRESS, ROUNDS = range(7)
 
 _ROUND_BYTES = lanes.ROUND.itemsize
+_BAND = 384  # lines of a rotated picture that are turned at a time
 
 
 class Program(NamedTuple):
@@ -36,18 +39,21 @@ class Program(NamedTuple):
     components: Array
     rows: tuple[Taps, Taps]  # for the first plane, and for the others
     content: tuple[int, int, int, int]  # top, left, height, width
+    columns: int  # of the tensor
     transposed: bool
+    pitch: int  # the floats in a line of scratch memory
     matrix: Array
     tone: ToneMap  # ``light`` is empty for SDR
     levels: Array  # per channel: scale, shift
+    grey: Array  # per channel: the padding's value
     padding: Array  # a row of it for each plane of the tensor
-    order: Array  # byte offsets into the tile, in the tensor's order; empty when no tile is needed
+    order: Array  # for channels last: where in a staged row each of the tensor's values is, in bytes
 
 
 _FLAGS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 _INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # no reference counts
-_step = numba.njit(**_FLAGS, **_INNER)
-_inline = numba.njit(**_FLAGS, **_INNER, forceinline=True)
+_step: Any = numba.njit(**_FLAGS, **_INNER)
+_inline: Any = numba.njit(**_FLAGS, **_INNER, forceinline=True)
 
 
 def _cached(function: Callable[..., None]) -> Callable[..., None]:
@@ -58,7 +64,7 @@ def _cached(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @_inline
-def _at(array: Array, row: int) -> int:
+def _at(array: Array, row: int) -> Any:
     return np.intp(array.ctypes.data) + row * array.strides[0]
 
 
@@ -87,20 +93,29 @@ def _blend_rows(target: int, upper: int, stride: int, weights: Array, component:
 
 @_step
 def _resize(
-    line: int, length: int, rows: tuple[int, int, int], share: float, component: Array, pad: tuple[Array, int, float]
+    line: int,
+    length: int,
+    rows: tuple[int, int, int, int],
+    share: float,
+    component: Array,
+    pad: tuple[Array, int, float],
 ) -> None:
     """Filter two rows (``share`` is the lower one's) into a line of floats, in the samples' own units.
 
-    Meanwhile it fetches the next line's rows and writes a row of padding, which the arithmetic hides.
+    Meanwhile it fetches the rows of a later line and writes a row of padding, which the arithmetic hides.
     """
-    (upper, stride, ahead), (out, position, grey) = rows, pad
+    (upper, stride, ahead, ahead_bytes), (out, position, grey) = rows, pad
     size, table, rounds = component[SAMPLE_BYTES], component[ROUNDS_ADDRESS], component[ROUNDS]
     unit = 1 / (257 if size == 1 else 1 if size == 2 else 65535)
     high, low = splat((1 - share) * unit / lanes.WEIGHT_ONE), splat(share * unit / lanes.WEIGHT_ONE)
-    advance = stride * LANES // length + 1
+    advance = ahead_bytes * LANES // length + 1
     for x in range(0, length, LANES):
         lanes.prefetch(ahead)
-        lanes.prefetch(ahead + stride)
+        if advance > CACHE_LINE:
+            lanes.prefetch(ahead + CACHE_LINE)
+            if advance > 2 * CACHE_LINE:
+                for skip in range(2 * CACHE_LINE, advance, CACHE_LINE):
+                    lanes.prefetch(ahead + skip)
         ahead += advance
         total = splat(lanes.SAMPLE_BIAS * unit)
         for _ in range(rounds):
@@ -153,104 +168,146 @@ def _tone_map(lines: Array, tone: ToneMap) -> None:
         store(x + 2 * pitch, _through(tone.signal, lanes.root(b * gain)))
 
 
+@_inline
+def _channel(lines: Array, program: Program, k: int) -> Channel:
+    """What ``_value`` needs to make channel ``k``. Alpha or depth is mixed from its own line alone."""
+    is_alpha = k == len(program.levels) - 1 and k % 2 == 1
+    first, pitch = (_at(lines, k), 0) if is_alpha else (np.intp(lines.ctypes.data), lines.strides[0])
+    return first, pitch, _row(program.matrix, k), splat(program.levels[k, 0]), splat(program.levels[k, 1])
+
+
+@_inline
+def _value(channel: Channel, x: int) -> Lanes:
+    first, pitch, row, scale, shift = channel
+    return _mix(row, load(first + 4 * x), load(first + 4 * x + pitch), load(first + 4 * x + 2 * pitch)) * scale + shift
+
+
+@_inline
+def _to_line_end(out: Array, position: int) -> Any:
+    """A first block this short makes the rest whole cache lines."""
+    return LANES - (np.intp(out.ctypes.data) // out.itemsize + position) % LANES
+
+
 @_step
-def _write_channel(
-    out: Array, position: int, length: int, sources: tuple[int, int], matrix: Array, levels: Array, k: int
-) -> None:
-    """Mix and normalize channel ``k``. The first block is cut short so that the rest are whole cache lines."""
-    (first, pitch), row, scale, shift = sources, _row(matrix, k), splat(levels[k, 0]), splat(levels[k, 1])
-    x, count = 0, LANES - (np.intp(out.ctypes.data) // out.itemsize + position) % (CACHE_LINE // 4)
+def _write_channel(out: Array, position: int, lines: Array, program: Program, k: int) -> None:
+    channel, length = _channel(lines, program, k), out.shape[2]
+    x, count = 0, _to_line_end(out, position)
     while x < length:
-        address = first + 4 * x
-        value = _mix(row, load(address), load(address + pitch), load(address + 2 * pitch))
-        put(out, position + x, value * scale + shift, min(count, length - x))
+        put(out, position + x, _value(channel, x), min(count, length - x))
         x, count = x + count, LANES
 
 
 @_step
-def _write_tile(target: int, length: int, sources: tuple[int, int], matrix: Array, levels: Array, k: int) -> None:
-    (first, pitch), row, scale, shift = sources, _row(matrix, k), splat(levels[k, 0]), splat(levels[k, 1])
-    for x in range(0, 4 * length, 4 * LANES):
-        store(
-            target + x, _mix(row, load(first + x), load(first + x + pitch), load(first + x + 2 * pitch)) * scale + shift
-        )
+def _stage_channel(target: int, length: int, lines: Array, program: Program, k: int) -> None:
+    channel = _channel(lines, program, k)
+    for x in range(0, length, LANES):
+        store(target + 4 * x, _value(channel, x))
 
 
 @_step
-def _copy_from_tile(out: Array, position: int, count: int, source: int, order: Array) -> None:
-    for i in range(0, count, LANES):
-        put(out, position + i, lanes.gather(source, np.intp(order.ctypes.data) + 4 * i), count - i)
+def _copy(out: Array, position: int, length: int, source: int, order: int) -> None:
+    """Write floats to the tensor: consecutive ones, or those at the byte offsets that lie at ``order``."""
+    x, count = 0, _to_line_end(out, position)
+    while x < length:
+        value = lanes.gather(source, order + 4 * x) if order else load(source + 4 * x)
+        put(out, position + x, value, min(count, length - x))
+        x, count = x + count, LANES
 
 
 @_step
-def _pad(out: Array, padding: Array, plane: int, y: int, span: tuple[int, int]) -> None:
-    for x in range(span[0], span[1], LANES):
-        put(out, (plane * out.shape[1] + y) * out.shape[2] + x, load(_at(padding, plane) + 4 * x), span[1] - x)
+def _write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, program: Program) -> None:
+    """Write columns ``span`` of row ``y`` from a full row of each channel, whose left padding is in place."""
+    _, left, _, width = program.content
+    for k in range(len(staged)):  # The last vector of content ran over into the right padding.
+        store(_at(staged, k) + 4 * (left + width), splat(program.grey[k]))
+    start, stop = span
+    if len(out) == len(staged):
+        for k in range(len(out)):
+            _copy(
+                out, (k * out.shape[1] + y) * out.shape[2] + start, stop - start, _at(staged, k) + 4 * start, np.intp(0)
+            )
+    else:
+        start, stop = start * len(staged), stop * len(staged)
+        _copy(out, y * out.shape[2] + start, stop - start, np.intp(staged.ctypes.data), _at(program.order, start))
 
 
 @_step
-def _convert_lines(planes: Array, program: Program, out: Array, lines: Array, blended: Array, tile: Array) -> None:
+def _write_band(out: Array, band: Array, first: int, count: int, staged: Array, program: Program) -> None:
+    """Turn ``count`` lines, from line ``first`` on, into columns of the tensor."""
     top, left, height, width = program.content
-    count, length = (width, height) if program.transposed else (height, width)
-    components, channels = program.components, len(program.levels)
-    depth, direct = channels // len(out), len(program.order) == 0
+    span = left + first if first else 0, left + first + count if first + count < width else program.columns
+    for x in range(0, height, 8):
+        for k in range(band.shape[1]):
+            for y in range(0, count, 8):
+                source, target = _at(band[y], k) + 4 * x, _at(staged[0], k) + 4 * (left + first + y)
+                lanes.prefetch(source + 2 * CACHE_LINE + (x // 8 % 2 * 4) * band.strides[0])
+                lanes.transpose((source, band.strides[0]), (target, staged.strides[0]))
+        for row in range(min(8, height - x)):
+            _write_staged(out, top + x + row, span, staged[row], program)
+
+
+@_step
+def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended: Array, out: Array, bar: int) -> None:
+    """Fill ``lines`` with line ``y`` of each component. Row ``bar`` of the tensor, if any, is padded on the way."""
+    components, count = program.components, len(program.rows[0].first)
+    for k in range(len(components)):
+        component = components[k]
+        plane = component[PLANE]
+        taps, address, stride = program.rows[min(plane, 1)], planes[2 * plane], planes[2 * plane + 1]
+        upper, share, later = address + taps.first[y] * stride, taps.weights[1, y], min(y + 2, count - 1)
+        ahead, ahead_bytes = address + taps.first[later] * stride, 2 * stride if taps.weights[1, later] else stride
+        if component[PREBLEND]:
+            if k == 0 or plane != components[k - 1, PLANE]:
+                _blend_rows(np.intp(blended.ctypes.data), upper, stride, taps.weights[:, y], component)
+            upper, share, ahead_bytes = np.intp(blended.ctypes.data), F32(0), 0
+        position = (k * out.shape[1] + bar) * out.shape[2] if bar >= 0 and k < len(out) else -1
+        pad = out, position, program.grey[min(k, len(out) - 1)]
+        length = program.content[2] if program.transposed else program.content[3]
+        _resize(_at(lines, k), length, (upper, stride, ahead, ahead_bytes), share, component, pad)
+    if len(program.tone.light):
+        _tone_map(lines, program.tone)
+
+
+@_step
+def _convert(
+    planes: Memory, program: Program, out: Array, lines: Array, blended: Array, staged: Array, band: Array
+) -> None:
+    top, left, height, width = program.content
+    channels, bars = len(program.levels), out.shape[1] - height
+    direct = len(out) == channels and width == program.columns and not program.transposed
 
     # The caller may have written on the last tensor in this memory, so the padding is made anew each time.
-    hidden = min(height, out.shape[1] - height) if direct and width == out.shape[2] else 0  # rows left to ``_resize``
-    for plane in range(len(out)):
-        for bar in range(hidden if plane < len(components) else 0, out.shape[1] - height):
-            _pad(out, program.padding, plane, bar if bar < top else bar + height, (np.intp(0), out.shape[2]))
-        for y in range(top, top + height):
-            _pad(out, program.padding, plane, y, (np.intp(0), left * depth))
-            _pad(out, program.padding, plane, y, ((left + width) * depth, out.shape[2]))
+    hidden = min(height, bars) if direct else 0  # the rows of it that are left to ``_resize_line``
+    for k in range(len(out)):
+        for bar in range(hidden if k < len(program.components) else 0, bars):
+            position = (k * out.shape[1] + (bar if bar < top else bar + height)) * out.shape[2]
+            _copy(out, position, out.shape[2], _at(program.padding, k), np.intp(0))
 
-    held = 0  # lines waiting in the tile
-    for y in range(count):
-        for k in range(len(components)):
-            component = components[k]
-            plane = component[PLANE]
-            taps, address, stride = program.rows[min(plane, 1)], planes[plane, 0], planes[plane, 1]
-            upper, share = address + taps.first[y] * stride, taps.weights[1, y]
-            if component[PREBLEND]:
-                if k == 0 or plane != components[k - 1, PLANE]:
-                    _blend_rows(np.intp(blended.ctypes.data), upper, stride, taps.weights[:, y], component)
-                upper, share = np.intp(blended.ctypes.data), F32(0)
-            bar = (k * out.shape[1] + (y if y < top else y + height)) * width if y < hidden and k < channels else -1
-            ahead = address + taps.first[min(y + 1, count - 1)] * stride
-            pad = out, bar, program.padding[min(k, len(out) - 1), 0]
-            _resize(_at(lines, k), length, (upper, stride, ahead), share, component, pad)
-        if len(program.tone.light):
-            _tone_map(lines, program.tone)
-
+    for y in range(width if program.transposed else height):
+        _resize_line(planes, program, y, lines, blended, out, -1 if y >= hidden else y if y < top else y + height)
         for k in range(channels):
-            is_alpha = k == channels - 1 and channels % 2 == 0
-            sources = (_at(lines, k), 0) if is_alpha else (np.intp(lines.ctypes.data), lines.strides[0])
             if direct:
-                position = (k * out.shape[1] + top + y) * out.shape[2] + left
-                _write_channel(out, position, length, sources, program.matrix, program.levels, k)
+                _write_channel(out, (k * out.shape[1] + top + y) * width, lines, program, k)
+            elif program.transposed:
+                _stage_channel(_at(band[y % _BAND], k), height, lines, program, k)
             else:
-                _write_tile(_at(tile, held * channels + k), length, sources, program.matrix, program.levels, k)
-
-        if program.transposed:
-            held += 1
-            if (left + y + 1) % LANES == 0 or y + 1 == count:
-                for plane in range(len(out)):
-                    for x in range(length):
-                        position = (plane * out.shape[1] + top + x) * out.shape[2] + (left + y + 1 - held) * depth
-                        _copy_from_tile(out, position, held * depth, _at(tile, plane) + 4 * x, program.order)
-                held = 0
-        elif not direct:
-            position = (top + y) * out.shape[2] + left * depth
-            _copy_from_tile(out, position, length * depth, np.intp(tile.ctypes.data), program.order)
+                _stage_channel(_at(staged[0], k) + 4 * left, width, lines, program, k)
+        if not program.transposed and not direct:
+            _write_staged(out, top + y, (np.intp(0), program.columns), staged[0], program)
+        elif program.transposed and ((y + 1) % _BAND == 0 or y + 1 == width):
+            _write_band(out, band, y - y % _BAND, y % _BAND + 1, staged, program)
 
 
 @_cached
-def convert(planes: Array, program: Program, pitch: int, out: Array) -> None:
-    """Fill ``out``, which is (C, H, W), or (1, H, W * C) for channels last.
-
-    ``planes`` holds each plane's address and bytes per row. ``pitch`` is the floats in a line of scratch memory.
-    """
-    lines = np.zeros((4, pitch), F32)
+def convert(planes: Memory, program: Program, out: Array) -> None:
+    """Fill ``out``, which is (C, H, W), or (1, H, W * C) for channels last."""
+    channels, width = len(program.levels), program.content[3]
+    lines = np.zeros((4, program.pitch), F32)
     blended = np.zeros(program.components[0, STOP] + program.components[-1, STOP] + LANES, np.uint16)
-    tile = np.zeros(((LANES if program.transposed else 1) * len(program.levels), pitch), F32)
-    _convert_lines(planes, program, out, lines, blended, tile)
+    staged = np.empty((8 if program.transposed else 1, channels, program.columns + 2 * LANES), F32)
+    for row in range(len(staged)):
+        for k in range(channels):
+            for x in range(staged.shape[2]):
+                staged[row, k, x] = program.grey[k]
+    band = np.empty((min(width + 8, _BAND) if program.transposed else 0, channels, program.pitch), F32)
+    _convert(planes, program, out, lines, blended, staged, band)

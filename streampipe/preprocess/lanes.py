@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+intrinsic: Any = extending.intrinsic  # Its stubs count the typing context as an argument.
 
 LANES = 16
 CACHE_LINE = 64
@@ -40,6 +42,7 @@ class _LanesModel(models.PrimitiveModel):
 
 Lanes = Any
 _LANES, _ADDRESS = _LanesType(), types.intp
+_ROWS = types.UniTuple(_ADDRESS, 2)
 
 
 def _operation(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -161,6 +164,24 @@ def look_up(builder: Any, table: Any, positions: Any) -> Any:
     """The floats of ``table`` at ``positions``, rounded down."""
     offsets = builder.shl(builder.fptosi(positions, _INTS), _INTS(2))
     return _vector(builder, [_read_at(builder, table, offset, _FLOAT) for offset in _items(builder, offsets)])
+
+
+@_operation(types.void, _ROWS, _ROWS)
+def transpose(builder: Any, source: Any, target: Any) -> None:
+    """Copy 8 x 8 floats, rows to columns. Each side is an address and the bytes from one row to the next."""
+    kind = ir.VectorType(_FLOAT, 8)
+
+    def addresses(rows: Any) -> list[Any]:
+        first, stride = cgutils.unpack_tuple(builder, rows)
+        return [builder.add(first, builder.mul(stride, stride.type(row))) for row in range(8)]
+
+    rows = [_read(builder, address, kind) for address in addresses(source)]
+    for bit in 4, 2, 1:  # Swap this bit of the row's number with the same bit of the column's.
+        low = ir.VectorType(_INT, 8)([8 + lane - bit if lane & bit else lane for lane in range(8)])
+        high = ir.VectorType(_INT, 8)([8 + lane if lane & bit else lane + bit for lane in range(8)])
+        rows = [builder.shuffle_vector(rows[i & ~bit], rows[i | bit], high if i & bit else low) for i in range(8)]
+    for row, address in zip(rows, addresses(target), strict=True):
+        builder.store(row, builder.inttoptr(address, kind.as_pointer()), align=1)
 
 
 def _shuffled(context: Any, builder: Any, windows: list[Any], shuffle: Any) -> Any:

@@ -1,7 +1,6 @@
 """Geometry and colour, worked out once per picture format. Every kernel reads this one description."""
 
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +11,10 @@ from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.taps import Taps, make_taps
 from streampipe.style import Style
 
-PADDING = 114 / 255
-
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    format: Format
     placement: Placement
     rows: tuple[Taps, Taps]  # over the stored rows: luma, chroma
     columns: tuple[Taps, Taps]
@@ -26,6 +24,11 @@ class Plan:
     levels: NDArray[np.float32]  # per channel: scale, shift
     style: Style
     shape: tuple[int, ...]
+
+    @property
+    def grey(self) -> NDArray[np.float32]:
+        """Each channel's padding, normalized."""
+        return np.float32(self.style.padding) * self.levels[:, 0] + self.levels[:, 1]
 
     @property
     def content(self) -> tuple[int, int, int, int]:
@@ -47,7 +50,6 @@ def _levels(style: Style, channels: int) -> NDArray[np.float32]:
     return levels
 
 
-@lru_cache(maxsize=256)
 def make_plan(form: Format, placement: Placement, style: Style) -> Plan:
     transposed = form.orientation.transpose
     displayed = list(zip(placement, form.size, form.orientation[1:], strict=True))
@@ -69,6 +71,7 @@ def make_plan(form: Format, placement: Placement, style: Style) -> Plan:
     tone = tone_map(form.color) if form.color.transfer != "sdr" else None
     matrix = channel_matrix(form.color, form.components, style.channels)
     return Plan(
+        form,
         placement,
         rows,
         columns,

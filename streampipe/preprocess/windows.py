@@ -5,6 +5,8 @@ two samples from the window and a multiply-add weighs the pair. Halving or third
 steeper ratios and longer filters take more.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,7 +16,7 @@ from streampipe.preprocess.taps import Taps
 _GROUP = 4
 
 
-def _whole_weights(weights: NDArray[np.float32]) -> NDArray[np.int64]:
+def _whole_weights(weights: NDArray[np.float32]) -> NDArray[Any]:
     """Fixed point, rounded so that each output's weights still add up to one."""
     return np.diff(np.rint(np.cumsum(weights, axis=1, dtype=np.float64) * WEIGHT_ONE).astype(np.int64), prepend=0)
 

@@ -29,7 +29,7 @@ class History:
         buckets = (times_s.clip(0) / self.width_s).astype(np.intp)
         self.used = max(self.used, int(buckets.max()) + 1)
         cells = series * BUCKETS + buckets
-        for sums, values in zip(self.sums, (1.0, *columns), strict=True):
+        for sums, values in zip(self.sums, (np.ones(len(cells)), *columns), strict=True):
             np.add.at(sums.reshape(-1), cells, values)
         np.maximum.at(self.peaks.reshape(-1), cells, columns[0])
 

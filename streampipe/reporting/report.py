@@ -9,6 +9,7 @@ from typing import Any
 
 from streampipe import files
 from streampipe.errors import ConfigError, SourceError
+from streampipe.reporting.stored import check_stored
 
 FORMATS = (".json", ".html")
 _NUMBER_LIST = re.compile(r"\[\n[\s\d.,enul+-]+\]")
@@ -27,8 +28,6 @@ class Report:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Report":
-        from streampipe.reporting.stored import check_stored
-
         try:
             return cls(check_stored(json.loads(Path(path).read_bytes())))
         except OSError as error:

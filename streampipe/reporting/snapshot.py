@@ -7,11 +7,11 @@ from typing import Any
 from streampipe.budget import STAGES
 from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
+from streampipe.reporting.stored import VERSION, empty_sections
 from streampipe.reporting.verdict import add_verdict
 from streampipe.runtime.item import Track
 from streampipe.runtime.meter import Meter
 
-VERSION = 1
 Json = dict[str, Any]
 
 
@@ -73,44 +73,59 @@ def _sources(tracks: list[Track]) -> dict[str, Json]:
     return sources
 
 
-def snapshot(recorder: Recorder, meter: Meter, context: Json) -> Json:
-    """``context`` holds the sections that others know: machine, options, saves and the like."""
-    with meter.lock:
-        recorder.flush()
-        by_stage: dict[str, list[int]] = {stage: [] for stage in STAGES}
-        sources, cameras = _sources(meter.tracks), {}
-        for (stage, source), series in recorder.series.items():
-            by_stage.setdefault(stage, []).append(series)
-            if source is not None:
-                sources[source].setdefault("stages", {})[stage] = _summary(recorder, [series])
-                if stage == "total":
-                    cameras[source] = [series]
-        by_stage = {stage: series for stage, series in by_stage.items() if series}
-        report = {
-            "version": VERSION,
-            "duration_s": round(meter.elapsed_s, 4),
-            "bottleneck": None,
-            "verdict": "",
-            "advice": [],
-            "sources": sources,
-            "stages": {stage: _stage(recorder, meter, stage, series) for stage, series in by_stage.items()},
-            **context,
-            "event_counts": dict(recorder.event_counts),
-            "events": [dataclasses.asdict(event) | {"time_s": round(event.time_s, 3)} for event in recorder.events],
-            "slowest": [frame for _, _, frame in sorted(recorder.slowest, reverse=True)],
-            "timeline": {
-                "bucket_s": recorder.history.width_s,
-                "stages": {stage: _curves(recorder, series) for stage, series in by_stage.items()},
-                "sources": {source: _curves(recorder, series) for source, series in cameras.items()},
-            },
-            "queues": {
-                "bucket_s": recorder.depths.width_s,
-                "depths": {name: recorder.depths.curves([series]) for name, series in recorder.queues.items()},
-            },
-            "histograms": {
-                kind: {name: histograms.to_json(recorder.histograms.counts(series)) for name, series in groups.items()}
-                for kind, groups in (("stages", by_stage), ("sources", cameras))
-            },
-        }
+def of_nothing(problems: dict[str, str]) -> Json:
+    """For a run that could not start, from each source's name and what is wrong with it."""
+    sources = _sources([Track(name, errors=[problem]) for name, problem in problems.items()])
+    report = {
+        "version": VERSION,
+        "duration_s": 0.0,
+        "bottleneck": None,
+        "sources": sources,
+        "stages": {},
+        **empty_sections(),
+    }
+    add_verdict(report)
+    return report
+
+
+def snapshot(recorder: Recorder, meter: Meter, context: Json, *, brief: bool = False) -> Json:
+    """``context`` holds the sections that others know, such as the options. A ``brief`` one has no curves."""
+    with meter.lock:  # Only for the copy: frames wait for this lock.
+        meter.flush()
+        recorder, sources = recorder.copy(), _sources(meter.tracks)
+    by_stage: dict[str, list[int]] = {stage: [] for stage in STAGES}
+    cameras = {}
+    for (stage, source), series in recorder.series.items():
+        by_stage.setdefault(stage, []).append(series)
+        if source is not None and (stage == "total" or not brief):
+            sources[source].setdefault("stages", {})[stage] = _summary(recorder, [series])
+            if stage == "total":
+                cameras[source] = [series]
+    by_stage = {stage: series for stage, series in by_stage.items() if series}
+    report: Json = {
+        "version": VERSION,
+        "duration_s": round(meter.elapsed_s, 4),
+        "bottleneck": None,
+        "verdict": "",
+        "advice": [],
+    }
+    report |= {
+        "sources": sources,
+        "stages": {stage: _stage(recorder, meter, stage, series) for stage, series in by_stage.items()},
+        **context,
+        **empty_sections(),
+        "event_counts": dict(recorder.event_counts),
+        "slowest": [frame for _, _, frame in sorted(recorder.slowest, reverse=True)],
+    }
+    for kind, groups in ("stages", by_stage), ("sources", cameras):
+        for name, numbers in groups.items():
+            report["histograms"][kind][name] = histograms.to_json(recorder.histograms.counts(numbers))
+            if not brief:
+                report["timeline"][kind][name] = _curves(recorder, numbers)
+    if not brief:
+        report["timeline"]["bucket_s"] = recorder.history.width_s
+        report["events"] = [dataclasses.asdict(event) | {"time_s": round(event.time_s, 3)} for event in recorder.events]
+        depths = {name: recorder.depths.curves([series]) for name, series in recorder.queues.items()}
+        report["queues"] = {"bucket_s": recorder.depths.width_s, "depths": depths}
     add_verdict(report)
     return report

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 from typing import Any, Protocol, TypeVar
 
 from streampipe.runtime.channel import Aborted
@@ -13,18 +14,23 @@ from streampipe.runtime.inlets import Inlet
 from streampipe.runtime.item import Item
 from streampipe.runtime.meter import Meter
 
-_BATCHES_AHEAD = 2
-_FRAMES_AHEAD = 4
+_BATCHES_AHEAD = 2  # at the least
+_BYTES_AHEAD = 64 << 20
+_QUICK_CALLER_S = 0.0003  # A caller who is back this soon gains nothing from work done meanwhile.
 
 InletT = TypeVar("InletT", bound=Inlet)
 Job = Callable[[], None]
+Claim = tuple["_Draft", int, Item]  # a frame and its slot
 
 
 class Canvas(Protocol):
     """One batch while it is made."""
 
-    def draw(self, slot: int, item: Item) -> None:
-        """Preprocess one frame. Several slots may be drawn at once."""
+    nbytes: int
+    device_s: float | None  # how long ``finish`` took by a GPU's own clock
+
+    def prepare(self, slot: int, item: Item) -> Callable[[], object]:
+        """The call that preprocesses one frame into its slot. Several may run at once."""
 
     def finish(self, slots: list[int]) -> list[list[int]]:
         """Bring these slots to the device, and say which of them can share a tensor."""
@@ -34,13 +40,19 @@ class Canvas(Protocol):
 
 
 class Preprocessor(Protocol):
+    # The most frames of a file that one job takes. A kernel evicts the interpreter from the cache,
+    # so keeping the books for several frames at a time costs far less than for each between two kernels.
+    bunch: int
+    serial: bool  # one frame at a time, in order
+    stages: tuple[str, str]  # what the report calls the work on each frame, and the work on each batch
+
     def shape(self, item: Item) -> Hashable:
         """Frames of different shapes cannot share a canvas."""
 
     def canvas(self, shape: Any, capacity: int) -> Canvas: ...
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Draft:
     shape: Hashable
     canvas: Canvas
@@ -64,18 +76,21 @@ class Assembler:
         self.deadline_s = math.inf
         self._preprocessor, self._meter, self._clock = preprocessor, meter, meter.clock
         self._batch_size = batch_size
-        self._ahead = max(_BATCHES_AHEAD, math.ceil(max(_FRAMES_AHEAD, workers + 1) / batch_size))
+        self._most_ahead = math.ceil(max(2 * preprocessor.bunch, workers + 2) / batch_size)
         self._lock = threading.Lock()
         self._for_caller, self._for_workers = threading.Condition(self._lock), threading.Condition(self._lock)
         self._inlets: deque[Inlet] = deque()
         self._drafts: deque[_Draft] = deque()
         self._asked = self._caller_waits = self._caller_sleeps = self._aborted = False
+        self._caller_is_slow = True
+        self._has_live = False
         self._wake_at_s = math.inf
 
     def add(self, make: Callable[..., InletT]) -> InletT:
         inlet = make(self._lock, self._wake, self._meter)
         with self._lock:
             self._inlets.append(inlet)
+            self._has_live |= inlet.live
         return inlet
 
     def depths(self) -> dict[str, int]:
@@ -99,8 +114,12 @@ class Assembler:
             job()
             del job  # or its batch would stay out of the pool while this thread sleeps
 
-    def next_batch(self) -> tuple[Any, list[Item]] | None:
-        """The next batch and its frames, or None at the end. Raises ``Aborted`` once the graph is stopping."""
+    def next_batch(self, away_s: float = math.inf) -> tuple[Any, list[Item]] | None:
+        """The next batch and its frames, or None at the end. Raises ``Aborted`` once the graph is stopping.
+
+        ``away_s`` is how long the caller took over the last one.
+        """
+        self._caller_is_slow = away_s > _QUICK_CALLER_S
         while True:
             with self._lock:
                 step = self._caller_step()
@@ -140,12 +159,15 @@ class Assembler:
         if self._caller_sleeps:
             self._caller_sleeps = False
             self._for_caller.notify()
-        elif self._open_draft() or self._has_room():
-            self._for_workers.notify()
+        else:
+            self._offer_work(even_if_empty=True)
 
-    def _offer_work(self) -> None:
-        if (self._open_draft() or self._has_room()) and any(len(inlet) for inlet in self._inlets):
-            self._for_workers.notify()
+    def _offer_work(self, *, even_if_empty: bool = False) -> None:
+        for inlet in self._inlets:
+            if (self._caller_is_slow or inlet.pressing) and (even_if_empty or len(inlet)):
+                if self._open_draft() or self._has_room():
+                    self._for_workers.notify()
+                return
 
     def _exhausted(self) -> bool:
         return all(inlet.finished for inlet in self._inlets)
@@ -154,17 +176,27 @@ class Assembler:
         return self._drafts[-1] if self._drafts and self._drafts[-1].closed_s is None else None
 
     def _has_room(self) -> bool:
-        if any(inlet.live for inlet in self._inlets):
+        if self._has_live:
             return self._caller_waits and not self._drafts
-        return len(self._drafts) < self._ahead
+        count = len(self._drafts)
+        return count < _BATCHES_AHEAD or (
+            count < self._most_ahead and count * self._drafts[-1].canvas.nbytes < _BYTES_AHEAD
+        )
 
     def _next_job(self, *, front_only: bool = False) -> Job | None:
         if self._aborted:
             raise Aborted
         now_s, self._wake_at_s = self._clock.now(), math.inf
-        if not front_only or not self._drafts or self._drafts[0].closed_s is None:
-            if job := self._claim_frame(now_s):
-                return job
+        is_turn = not (self._preprocessor.serial and any(draft.drawing for draft in self._drafts))
+        if is_turn and (not front_only or not self._drafts or self._drafts[0].closed_s is None):
+            claims: list[Claim] = []
+            while len(claims) < self._preprocessor.bunch and (claim := self._claim_frame(now_s)):
+                claims.append(claim)
+                if claim[2].track.timed:  # It should not wait for the others.
+                    break
+            if claims:
+                self._offer_work()
+                return partial(self._draw, claims)
         if draft := self._open_draft():
             if now_s >= draft.due_s or self._exhausted():
                 draft.closed_s = now_s
@@ -175,7 +207,7 @@ class Assembler:
                 return partial(self._finish, draft)
         return None
 
-    def _claim_frame(self, now_s: float) -> Job | None:
+    def _claim_frame(self, now_s: float) -> Claim | None:
         """Give the next slot to the next inlet in turn that has a frame due."""
         draft = self._open_draft()
         if not draft and not self._has_room():
@@ -183,6 +215,7 @@ class Assembler:
         for _ in range(len(self._inlets)):
             inlet = self._inlets.popleft()
             if inlet.finished:
+                self._has_live = any(other.live for other in self._inlets)
                 continue
             self._inlets.append(inlet)
             if not (item := self._due_frame(inlet, now_s)):
@@ -198,11 +231,11 @@ class Assembler:
                 draft = _Draft(shape, self._preprocessor.canvas(shape, self._batch_size))
                 self._drafts.append(draft)
             slot, draft.used, draft.drawing = draft.used, draft.used + 1, draft.drawing + 1
-            draft.due_s = min(draft.due_s, now_s + self._meter.budgets.batch_wait_s(item.track))
             if draft.used == self._batch_size:
                 draft.closed_s = now_s
-            self._offer_work()
-            return partial(self._draw, draft, slot, item)
+            else:
+                draft.due_s = min(draft.due_s, now_s + self._meter.budgets.batch_wait_s(item.track))
+            return draft, slot, item
         return None
 
     def _due_frame(self, inlet: Inlet, now_s: float) -> Item | None:
@@ -214,21 +247,33 @@ class Assembler:
             elif not inlet.live and item.origin_s > now_s:
                 self._wake_at_s = min(self._wake_at_s, item.origin_s)
                 return None
-            elif self._meter.admit(item, "preprocess", now_s):
+            elif self._meter.admit(item, self._preprocessor.stages[0], now_s):
                 return item
             inlet.pop()
         return None
 
-    def _draw(self, draft: _Draft, slot: int, item: Item) -> None:
-        started_s = self._clock.now()
-        draft.canvas.draw(slot, item)
-        kept = self._meter.passed(item, "preprocess", started_s, self._clock.now() - started_s)
+    def _draw(self, claims: list[Claim]) -> None:
+        now, passed, stage = self._clock.now, self._meter.passed, self._preprocessor.stages[0]
+        began_s = now()
+        calls = [draft.canvas.prepare(slot, item) for draft, slot, item in claims]
+        marks_s = [now()]
+        for call in calls:
+            call()
+            marks_s.append(now())
+        share_s = (marks_s[0] - began_s) / len(claims)
+        kept = [
+            passed(item, stage, started_s - share_s, ended_s - started_s + share_s)
+            for (_, _, item), (started_s, ended_s) in zip(claims, pairwise(marks_s), strict=True)
+        ]
+        complete = []
         with self._lock:
-            if kept:
-                draft.items[slot] = item
-            draft.drawing -= 1
-            last = self._claim_finish(draft)
-        if last:
+            for (draft, slot, item), keep in zip(claims, kept, strict=True):
+                if keep:
+                    draft.items[slot] = item
+                draft.drawing -= 1
+                if self._claim_finish(draft):
+                    complete.append(draft)
+        for draft in complete:
             self._finish(draft)
 
     def _claim_finish(self, draft: _Draft) -> bool:
@@ -241,9 +286,9 @@ class Assembler:
         meter, items, started_s = self._meter, draft.items, self._clock.now()
         slots = [slot for slot in sorted(items) if meter.passed(items[slot], "batch", started_s, 0)]
         groups = draft.canvas.finish(slots) if slots else []
-        work_s = self._clock.now() - started_s
+        stage, work_s = self._preprocessor.stages[1], draft.canvas.device_s or self._clock.now() - started_s
         groups = [
-            [slot for slot in group if meter.passed(items[slot], "transfer", started_s, work_s, len(slots))]
+            [slot for slot in group if meter.passed(items[slot], stage, started_s, work_s, len(slots))]
             for group in groups
         ]
         with self._lock:
@@ -257,6 +302,7 @@ class Assembler:
         if not slots:
             return None
         items = [draft.items[slot] for slot in slots]
-        batch = draft.canvas.batch(slots, [item.age_s(now_s) for item in items])
-        self._meter.deliver(items, now_s)
+        ages_s = [item.age_s(now_s) for item in items]
+        batch = draft.canvas.batch(slots, ages_s)
+        self._meter.deliver(items, ages_s, now_s)
         return batch, items

@@ -22,6 +22,7 @@ class Budgets:
     def __init__(self, explicit: Mapping[str, Budget], batch_size: int) -> None:
         self.explicit: dict[str, Limit] = {}
         self.batch_size = batch_size
+        self.grid_frames, self.grid_s = 1, 0.0  # what one saved grid may span
         self.sharing = 1  # the sources that fill batches together
         for stage, budget in explicit.items():
             self.set(stage, budget)
@@ -34,6 +35,8 @@ class Budgets:
             return self.explicit[stage]
         if not track.timed or stage not in STAGES:
             return _NONE
+        if stage == "save":
+            return Limit(max(max(self.batch_size, self.grid_frames) * track.interval_s, self.grid_s), "warn")
         return Limit(self._intervals(stage) * track.interval_s, "warn")
 
     def _intervals(self, stage: str) -> float:
@@ -41,7 +44,7 @@ class Budgets:
             return 2 + (self.batch_size - 1) / self.sharing
         if stage == "batch":  # Once each source has had its turn, waiting longer is waiting for a dead one.
             return math.ceil(self.batch_size / self.sharing)
-        return self.batch_size if stage in ("transfer", "consumer", "save") else 1
+        return self.batch_size if stage in ("transfer", "consumer") else 1
 
     def batch_wait_s(self, track: Track) -> float:
         """How long a batch may wait for more frames: a little under its budget, as timers fire late."""

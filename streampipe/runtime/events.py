@@ -15,7 +15,7 @@ _BACKLOG = 4096  # A subscriber that is further behind than this misses events; 
 
 @dataclass(frozen=True)
 class Event:
-    kind: str  # connected, lost, breach, degraded, recovered or failed
+    kind: str  # connected, lost, unreachable, breach, degraded, recovered or failed
     source: str
     message: str
     time_s: float  # since the run began

@@ -33,6 +33,11 @@ class Inlet:
         raise NotImplementedError
 
     @property
+    def pressing(self) -> bool:
+        """Whether its frames are worth waking a worker for, when the caller would soon get to them itself."""
+        return True
+
+    @property
     def finished(self) -> bool:
         return self._closed and not len(self)
 
@@ -51,14 +56,25 @@ class Allowance:
 
     def __init__(self, lock: threading.Lock) -> None:
         self.frames = self.nbytes = 0
+        self.most = 1, 1
+        self.waiting = False
         self.room = threading.Condition(lock)
+
+    def is_under(self, share: float) -> bool:
+        return self.frames < share * self.most[0] and self.nbytes < share * self.most[1]
+
+    def release(self) -> None:
+        self.waiting = False
+        self.room.notify()
 
 
 class Lane:
     """The frames of one stretch of a file."""
 
+    allowance: Allowance
+
     def __init__(self) -> None:
-        self.items: deque[tuple[Item, Allowance]] = deque()
+        self.items: deque[Item] = deque()
         self.closed = False
 
 
@@ -73,10 +89,15 @@ class Ordered(Inlet):
         self.paced, self.runs_ahead = paced, not paced
         self.epoch_s: float | None = None
         self._lanes: deque[Lane] = deque()
+        self._count = 0
         self._allowances: list[Allowance] = []
 
     def __len__(self) -> int:
-        return sum(len(lane.items) for lane in self._lanes)
+        return self._count
+
+    @property
+    def pressing(self) -> bool:
+        return self.paced or (bool(self._lanes and self._lanes[0].items) and self._lanes[0].allowance.waiting)
 
     @property
     def finished(self) -> bool:
@@ -94,19 +115,21 @@ class Ordered(Inlet):
             self._lanes.append(Lane())
             return self._lanes[-1]
 
-    def put(self, lane: Lane, item: Item, allowance: Allowance, most_frames: int, most_bytes: int) -> None:
-        """Add a frame, then wait until the producer holds less than its most."""
+    def put(self, lane: Lane, items: list[Item], allowance: Allowance, most_frames: int, most_bytes: int) -> None:
+        """Add frames, then wait until the producer holds less than its most."""
         with self._lock:
-            if not self._aborted:
-                lane.items.append((item, allowance))
-                allowance.frames += 1
-                allowance.nbytes += item.nbytes
-                if lane is self._lanes[0]:
-                    self._wake()
-            while not self._aborted and (allowance.frames >= most_frames or allowance.nbytes >= most_bytes):
-                allowance.room.wait()
             if self._aborted:
                 raise Aborted
+            lane.allowance, allowance.most = allowance, (most_frames, most_bytes)
+            lane.items += items
+            allowance.frames += len(items)
+            allowance.nbytes += sum([item.nbytes for item in items])
+            self._count += len(items)
+            allowance.waiting = not allowance.is_under(1)
+            if lane is self._lanes[0]:
+                self._wake()
+            while allowance.waiting:
+                allowance.room.wait()
 
     def close_lane(self, lane: Lane) -> None:
         with self._lock:
@@ -117,7 +140,7 @@ class Ordered(Inlet):
     def peek(self, now_s: float) -> Item | None:
         if not self._lanes or not self._lanes[0].items:
             return None
-        item = self._lanes[0].items[0][0]
+        item = self._lanes[0].items[0]
         if self.paced:
             if self.epoch_s is None:
                 self.epoch_s = now_s - item.time_s
@@ -126,18 +149,23 @@ class Ordered(Inlet):
         return item
 
     def pop(self) -> None:
-        item, allowance = self._lanes[0].items.popleft()
+        lane = self._lanes[0]
+        allowance = lane.allowance
+        allowance.nbytes -= lane.items.popleft().nbytes
         allowance.frames -= 1
-        allowance.nbytes -= item.nbytes
-        allowance.room.notify()
-        self._advance()
+        self._count -= 1
+        if allowance.waiting and allowance.is_under(0.8):  # not for every single frame
+            allowance.release()
+        if not lane.items:
+            self._advance()
 
     def abort(self) -> None:
         with self._lock:
             self._aborted = self._closed = True
             self._lanes.clear()
+            self._count = 0
             for allowance in self._allowances:
-                allowance.room.notify_all()
+                allowance.release()
             self._wake()
 
     def _advance(self) -> None:

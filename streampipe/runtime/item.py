@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 
 @dataclass(eq=False)
@@ -27,14 +27,9 @@ class Track:
     decoders: Counter[str] = field(default_factory=Counter)  # frames, by what decoded them
 
 
-class Span(NamedTuple):
-    """One frame's pass through one stage."""
-
-    stage: str
-    started_s: float
-    wait_s: float
-    work_s: float
-    shared_by: int = 1  # the frames that this work served at once
+# One frame's pass through one stage: stage, track, index, started_s, wait_s, work_s, the frames that shared
+# the work, whether it breached, and the thread. A plain tuple, as six are made for every frame.
+Span = tuple[str, Track, int, float, float, float, int, bool, int]
 
 
 @dataclass(slots=True, eq=False)
@@ -50,7 +45,7 @@ class Item:
     nbytes: int = 0
     upstream_s: float = 0.0  # how late it already was on arrival
     work_s: float = 0.0
-    spans: list[Span] = field(default_factory=list)
+    stages: list[tuple[str, float, float]] = field(default_factory=list)  # with the wait and the work in each
 
     def age_s(self, now_s: float) -> float:
         """A file at full speed waits by design, so only work counts there."""

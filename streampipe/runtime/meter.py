@@ -1,8 +1,8 @@
 """Counts every frame, times every stage, and applies the budgets."""
 
-import math
 import threading
 from collections.abc import Callable
+from threading import get_ident
 from typing import Protocol
 
 from streampipe.clock import Clock
@@ -14,15 +14,18 @@ from streampipe.runtime.item import Item, Span, Track
 from streampipe.runtime.shedding import LEVELS, Shedder
 
 _QUIET_S = 5.0  # between two breach events of one stage and source
+_FLUSH_AT = 1024
 
 
 class Recording(Protocol):
-    def record(self, span: Span, track: Track, index: int, counted_s: float, budget_s: float) -> None: ...
+    def record(self, spans: list[Span]) -> None: ...
     def record_delivery(self, item: Item, age_s: float, now_s: float) -> None: ...
     def record_event(self, event: Event) -> None: ...
 
 
 class Meter:
+    """Timing a stage only appends to a list, which goes to the recording a thousand spans at a time."""
+
     def __init__(self, budgets: Budgets, recording: Recording, publish: Callable[[Event], None], clock: Clock) -> None:
         self.budgets = budgets
         self.clock = clock
@@ -33,6 +36,7 @@ class Meter:
         self._counting = True
         self._recording = recording
         self._publish = publish
+        self._spans: list[Span] = []
         self._shedder = Shedder(self._announce_step)
         self._quiet_until_s: dict[tuple[str, str], float] = {}
 
@@ -59,6 +63,18 @@ class Meter:
         with self.lock:
             if count and self._counting:
                 track.dropped[reason] += count
+            if len(self._spans) >= _FLUSH_AT:
+                self.flush()
+
+    def deliver(self, items: list[Item], ages_s: list[float], now_s: float) -> None:
+        with self.lock:
+            if not self._counting:
+                raise Aborted
+            for item, age_s in zip(items, ages_s, strict=True):
+                item.track.delivered += 1
+                self._recording.record_delivery(item, age_s, now_s)
+            if len(self._spans) >= _FLUSH_AT:
+                self.flush()
 
     def stop_counting(self) -> None:
         """Whatever was read and is still in flight will never be delivered."""
@@ -79,11 +95,6 @@ class Meter:
             track.errors.append(message)
             self.announce("failed", track, message)
 
-    def note(self, span: Span, track: Track, index: int) -> None:
-        """Record work that no budget applies to, such as decoding a frame only because others depend on it."""
-        with self.lock:
-            self._recording.record(span, track, index, span.work_s, math.inf)
-
     def admit(self, item: Item, stage: str, now_s: float) -> bool:
         """Before a stage's work: False if the frame is already so late that it was dropped."""
         if not self.budgets.explicit:
@@ -96,58 +107,78 @@ class Meter:
         return True
 
     def passed(self, item: Item, stage: str, started_s: float, work_s: float, shared_by: int = 1) -> bool:
-        """After a stage's work, which ``shared_by`` frames had in common: record it. False if the frame was dropped."""
-        span = Span(stage, started_s, max(started_s - item.ready_s, 0), work_s, shared_by)
-        item.spans.append(span)
+        """After a stage's work, which ``shared_by`` frames had in common. False if the frame was dropped."""
+        wait_s = started_s - item.ready_s if started_s > item.ready_s else 0.0
+        item.stages.append((stage, wait_s, work_s))
         item.work_s += work_s
         item.ready_s = started_s + work_s
-        if self.observe(span, item.track, item.index):
+        if self.observe(stage, item.track, item.index, started_s, wait_s, work_s, shared_by):
             return True
         self.drop(item.track, "budget")
         return False
-
-    def deliver(self, items: list[Item], now_s: float) -> None:
-        with self.lock:
-            if not self._counting:
-                raise Aborted
-            for item in items:
-                item.track.delivered += 1
-                self._recording.record_delivery(item, item.age_s(now_s), now_s)
-
-    def observe(self, span: Span, track: Track, index: int, *, upstream_s: float = 0.0) -> bool:
-        """Record a span and apply its stage's budget. False means that the budget says to drop."""
-        counted_s = span.wait_s + span.work_s if track.timed else span.work_s
-        limit = self.budgets.limit(span.stage, track)
-        with self.lock:
-            self._recording.record(span, track, index, counted_s, limit.seconds)
-            if limit.action == "degrade":  # Shedding cannot shorten a delay that lies upstream.
-                self._shedder.observe(span.started_s + span.work_s, (counted_s - upstream_s) / limit.seconds)
-        if counted_s <= limit.seconds:
-            return True
-        self._breach(span, track, index, counted_s, limit)
-        return limit.action != "drop"
 
     def judge_total(self, item: Item, now_s: float) -> bool:
         """Record a frame's whole time. False if it was dropped."""
-        age_s = max(now_s - item.origin_s, 0)
-        # A paced frame is decoded before it is due, and that work is no part of its lateness.
-        work_s = min(item.work_s, age_s) if item.track.timed else item.work_s
-        span = Span("total", now_s - work_s, max(age_s - work_s, 0), work_s)
-        if self.observe(span, item.track, item.index, upstream_s=item.upstream_s):
+        age_s, work_s = now_s - item.origin_s, item.work_s
+        if work_s > age_s and item.track.timed:  # A paced frame is decoded before it is due.
+            work_s = age_s
+        wait_s = age_s - work_s if age_s > work_s else 0.0
+        if self.observe("total", item.track, item.index, now_s - work_s, wait_s, work_s, 1, item.upstream_s):
             return True
         self.drop(item.track, "budget")
         return False
 
-    def _breach(self, span: Span, track: Track, index: int, seconds: float, limit: Limit) -> None:
-        key = span.stage, track.name if track.timed else ""
-        if limit.action != "fail" and span.started_s < self._quiet_until_s.get(key, float("-inf")):
+    def observe(
+        self,
+        stage: str,
+        track: Track,
+        index: int,
+        started_s: float,
+        wait_s: float,
+        work_s: float,
+        shared_by: int = 1,
+        upstream_s: float = 0.0,
+    ) -> bool:
+        """Record a span and apply its stage's budget. False means that the budget says to drop."""
+        if not track.timed and stage not in self.budgets.explicit:
+            self._spans.append((stage, track, index, started_s, wait_s, work_s, shared_by, False, get_ident()))
+            return True  # Delivering or dropping the frame flushes these.
+        counted_s, limit = wait_s + work_s if track.timed else work_s, self.budgets.limit(stage, track)
+        breached = counted_s > limit.seconds
+        self._add((stage, track, index, started_s, wait_s, work_s, shared_by, breached, get_ident()))
+        if limit.action == "degrade":
+            with self.lock:  # Shedding cannot shorten a delay that lies upstream.
+                self._shedder.observe(started_s + work_s, (counted_s - upstream_s) / limit.seconds)
+        if breached:
+            self._breach(stage, track, index, counted_s, limit)
+        return not breached or limit.action != "drop"
+
+    def note(self, stage: str, track: Track, index: int, started_s: float, work_s: float) -> None:
+        """Record work that no budget applies to, such as decoding a frame only because others depend on it."""
+        self._add((stage, track, index, started_s, 0.0, work_s, 1, False, get_ident()))
+
+    def flush(self) -> None:
+        with self.lock:
+            spans = self._spans[:]
+            del self._spans[: len(spans)]  # Other threads append without the lock.
+            if spans:
+                self._recording.record(spans)
+
+    def _add(self, span: Span) -> None:
+        self._spans.append(span)
+        if len(self._spans) >= _FLUSH_AT:
+            self.flush()
+
+    def _breach(self, stage: str, track: Track, index: int, seconds: float, limit: Limit) -> None:
+        key, now_s = (stage, track.name if track.timed else ""), self.clock.now()
+        if limit.action != "fail" and now_s < self._quiet_until_s.get(key, now_s):
             return
-        self._quiet_until_s[key] = span.started_s + _QUIET_S
+        self._quiet_until_s[key] = now_s + _QUIET_S
         message = (
-            f"{span.stage} took {seconds * 1000:.1f} ms on frame {index} of {track.name}, "
+            f"{stage} took {seconds * 1000:.4g} ms on frame {index} of {track.name}, "
             f"over its budget of {limit.seconds * 1000:.4g} ms"
         )
-        self.announce("breach", track, message, span.stage)
+        self.announce("breach", track, message, stage)
         if limit.action == "fail":
             raise BudgetExceeded(message)
 

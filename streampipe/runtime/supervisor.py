@@ -59,6 +59,11 @@ class Supervisor:
         if self.stopping.is_set():
             raise Aborted
 
+    def pause(self, seconds: float) -> None:
+        """Sleep, unless the graph stops."""
+        self.stopping.wait(max(seconds, 0))
+        self.check()
+
     def abort(self, error: BaseException | None = None) -> None:
         with self._lock:
             if self.stopping.is_set():

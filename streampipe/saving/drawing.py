@@ -4,7 +4,7 @@ import colorsys
 import zlib
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,15 +13,13 @@ from numpy.typing import NDArray
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import Axis, Placement
 from streampipe.saving.annotations import Shot
+from streampipe.saving.lettering import lettered
 from streampipe.style import Style
-from streampipe.text import printable
 
 Rgb = tuple[int, int, int]
 Image = NDArray[np.uint8]
 
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
-_LONGEST_TEXT = 80
-_SMALLEST_TEXT = 9  # pixels
+_SMALLEST_TEXT = 12  # pixels
 
 
 class Surface:
@@ -33,8 +31,12 @@ class Surface:
     def rectangle(self, corners: tuple[int, int, int, int], color: Rgb, thickness: int) -> None:
         cv2.rectangle(self.image, corners[:2], corners[2:], color, thickness)
 
-    def text(self, text: str, origin: tuple[int, int], scale: float, color: Rgb, thickness: int) -> None:
-        cv2.putText(self.image, text, origin, _FONT, scale, color, thickness, cv2.LINE_AA)
+    def stencil(self, mask: Image, x: int, y: int, *, dark: bool) -> None:
+        """Black or white through a mask whose top left corner is inside the picture."""
+        patch = self.image[y : y + mask.shape[0], x : x + mask.shape[1]]
+        mask = mask[: patch.shape[0], : patch.shape[1]]
+        ink: Any = cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB) if patch.ndim == 3 else mask
+        patch[:] = cv2.multiply(patch, ~ink, scale=1 / 255) + (0 if dark else ink)
 
 
 class YuvSurface(Surface):
@@ -51,9 +53,6 @@ class YuvSurface(Surface):
                 plane, (x1, y1), (x2, y2), (value,), max(thickness // 2, 1) if number and thickness > 0 else thickness
             )
 
-    def text(self, text: str, origin: tuple[int, int], scale: float, color: Rgb, thickness: int) -> None:
-        cv2.putText(self.image, text, origin, _FONT, scale, (self._from_rgb[0] @ (*color, 1),), thickness, cv2.LINE_AA)
-
 
 @lru_cache(maxsize=4096)
 def color_of(key: str) -> Rgb:
@@ -63,25 +62,16 @@ def color_of(key: str) -> Rgb:
     return red, green, blue
 
 
-class _Pen(NamedTuple):
-    scale: float
-    thickness: int
-
-    @classmethod
-    def for_picture(cls, height: int, width: int) -> "_Pen":
-        pixels = max(round((height * width) ** 0.5 / 65), _SMALLEST_TEXT)
-        thickness = max(round(pixels / 12), 1)
-        return cls(cv2.getFontScaleFromHeight(_FONT, pixels + 2, thickness), thickness)
+def _text_pixels(height: int, width: int) -> int:
+    return max(round((height * width) ** 0.5 / 45), _SMALLEST_TEXT)
 
 
-def _tag(surface: Surface, text: str, x: int, bottom: int, color: Rgb, pen: _Pen) -> None:
+def _tag(surface: Surface, mask: Image, x: int, bottom: int, color: Rgb) -> None:
     """Text on a filled patch, kept inside the picture."""
-    text = printable(text[:_LONGEST_TEXT])
-    (width, height), descent = cv2.getTextSize(text, _FONT, pen.scale, pen.thickness)
-    x, bottom = max(min(x, surface.image.shape[1] - width - 4), 0), max(bottom, height + descent + 1)
-    surface.rectangle((x, bottom - height - descent - 1, x + width + 3, bottom), color, cv2.FILLED)
-    is_light = 0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2] > 125
-    surface.text(text, (x + 2, bottom - descent), pen.scale, (0, 0, 0) if is_light else (255, 255, 255), pen.thickness)
+    height, width = mask.shape
+    x, y = max(min(x, surface.image.shape[1] - width), 0), max(bottom + 1 - height, 0)
+    surface.rectangle((x, y, x + width - 1, y + height - 1), color, cv2.FILLED)
+    surface.stencil(mask, x, y, dark=0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2] > 125)
 
 
 def draw_boxes(surface: Surface, shot: Shot, view: Placement) -> None:
@@ -89,7 +79,7 @@ def draw_boxes(surface: Surface, shot: Shot, view: Placement) -> None:
     if not len(shot.boxes):
         return
     (height, width), (rows, columns) = view.size, view
-    pen = _Pen.for_picture(height, width)
+    pixels = _text_pixels(height, width)
     with np.errstate(all="ignore"):
         corners = (shot.frame.to_source(shot.boxes).reshape(-1, 2, 2) - (columns.origin, rows.origin)) / (
             columns.scale,
@@ -101,19 +91,19 @@ def draw_boxes(surface: Surface, shot: Shot, view: Placement) -> None:
     for i, (x1, y1, x2, y2) in zip(visible.nonzero()[0], edges, strict=True):
         label, track = (None if column is None else column[i] for column in (shot.labels, shot.track_ids))
         color = color_of(str(track if track is not None else label if label is not None else 0))
-        surface.rectangle((x1, y1, x2, y2), color, pen.thickness + 1)
+        surface.rectangle((x1, y1, x2, y2), color, max(pixels // 9, 2))
         words = [f"#{track}"] * (track is not None) + [str(label)] * (label is not None)
         if text := " ".join(words + ([f"{shot.scores[i]:.2f}"] if shot.scores else [])):
-            _tag(surface, text, x1, y1, color, pen)
+            _tag(surface, lettered(text, pixels), x1, y1, color)
 
 
 def draw_caption(surface: Surface, shot: Shot) -> None:
     frame, (height, width) = shot.frame, surface.image.shape[:2]
-    pen, figures = _Pen.for_picture(height, width), f"  #{frame.index}  {frame.age_ms:.1f} ms"
-    name = frame.path.name if frame.path else frame.source
-    room = max(int(width / (cv2.getTextSize("x", _FONT, pen.scale, pen.thickness)[0][0] + 0.5)) - len(figures), 3)
-    room = min(room, _LONGEST_TEXT - len(figures))
-    _tag(surface, (name if len(name) <= room else f"..{name[2 - room :]}") + figures, 0, height - 1, (0, 0, 0), pen)
+    name, figures = frame.path.name if frame.path else frame.source, f"  #{frame.index}  {frame.age_ms:.1f} ms"
+    name, pixels = name[-40:], _text_pixels(height, width)
+    while (mask := lettered(name + figures, pixels)).shape[1] > width and len(name) > 6:
+        name = ".." + name[len(name) // 4 + 2 :]
+    _tag(surface, mask, 0, height - 1, (0, 0, 0))
 
 
 def _resized(axis: Axis, factor: float) -> Axis:

@@ -35,7 +35,7 @@ class GridSink(Sink):
     def __init__(self, folder: Path, grid: Grid) -> None:
         self._folder, self._grid = folder, grid
         self._sheets: dict[Hashable, _Sheet] = {}
-        self._floats = np.empty(0, np.float32)
+        self._encoded(np.zeros((2, 2, 3), np.uint8))  # The first call loads the encoder.
 
     def write(self, shots: list[Shot]) -> None:
         grid = self._grid
@@ -68,14 +68,18 @@ class GridSink(Sink):
         return tile
 
     def _finish(self, key: Hashable) -> None:
-        sheet, data = self._sheets.pop(key), io.BytesIO()
-        grid = torch.from_numpy(self._laid_out(sheet.tiles)).permute(2, 0, 1)
-        torchvision.utils.save_image(grid, data, format=self._grid.format.replace("jpg", "jpeg"))
-        files.add(self._folder / f"{sheet.name}.{self._grid.format}", data.getbuffer())
+        sheet = self._sheets.pop(key)
+        files.add(self._folder / f"{sheet.name}.{self._grid.format}", self._encoded(self._laid_out(sheet.tiles)))
         self.files += 1
 
-    def _laid_out(self, tiles: list[Image]) -> np.ndarray:
-        """As ``make_grid`` would, but with tiles of any size, and in the HWC order that halves ``save_image``'s time."""
+    def _encoded(self, sheet: Image) -> memoryview:
+        """Half floats hold every 8-bit level, and halve the work, as does memory in HWC order."""
+        data, grid = io.BytesIO(), torch.from_numpy(sheet).half().div_(255).permute(2, 0, 1)
+        torchvision.utils.save_image(grid, data, format=self._grid.format.replace("jpg", "jpeg"))
+        return data.getbuffer()
+
+    def _laid_out(self, tiles: list[Image]) -> Image:
+        """As ``make_grid`` would, but with tiles of any size."""
         gap = self._grid.padding if len(tiles) > 1 else 0
         height, width = (max(tile.shape[axis] for tile in tiles) + gap for axis in (0, 1))
         columns = min(self._grid.columns or math.ceil(math.sqrt(len(tiles))), len(tiles))
@@ -83,6 +87,4 @@ class GridSink(Sink):
         for i, tile in enumerate(tiles):
             top, left = i // columns * height + gap, i % columns * width + gap
             sheet[top : top + tile.shape[0], left : left + tile.shape[1]] = tile
-        if self._floats.shape != sheet.shape:
-            self._floats = np.empty(sheet.shape, np.float32)
-        return np.multiply(sheet, np.float32(1 / 255), out=self._floats)
+        return sheet

@@ -49,8 +49,7 @@ class LineSink(Sink):
         whole = self._file.tell()
         with files.writing(self._path):
             try:
-                while data:
-                    data = data[self._file.write(data) :]
+                files.write_all(self._file, data)
             except OSError:
                 self._file.truncate(whole)  # so that a full disk leaves no half line
                 raise

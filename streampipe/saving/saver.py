@@ -10,7 +10,7 @@ from streampipe.config import Options
 from streampipe.errors import BudgetExceeded, ConfigError
 from streampipe.preprocess.cpu import compile_kernel
 from streampipe.runtime.channel import Aborted, Channel
-from streampipe.runtime.item import Span, Track
+from streampipe.runtime.item import Track
 from streampipe.runtime.meter import Meter
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.saving.annotations import Shot
@@ -70,6 +70,8 @@ class Saver:
         for path in options.output:
             files.make_folder(path.parent if _is_file(path) else path)
         self.sinks = [_make_sink(path, options, self._known_tracks) for path in options.output]
+        if not all(map(_is_file, options.output)):
+            meter.budgets.grid_frames, meter.budgets.grid_s = options.grid.size or 1, options.grid.every_s or 0
         if self.sinks:
             compile_kernel("uint8")
 
@@ -82,6 +84,8 @@ class Saver:
 
     def save(self, shots: list[Shot]) -> None:
         self.check()
+        if not self.sinks:
+            return
         if not self._queues:
             self._start()
         if shots[0].frame.source not in self._tracks and shots[0].frame.source not in self._known_tracks():
@@ -161,8 +165,6 @@ class Saver:
             sink.write(job.shots)
             self._count(saved=len(job.shots))
         try:
-            meter.observe(
-                Span("save", started_s, wait_s, meter.clock.now() - started_s), track, job.shots[0].frame.index
-            )
+            meter.observe("save", track, job.shots[0].frame.index, started_s, wait_s, meter.clock.now() - started_s)
         except BudgetExceeded as error:
             self._fail(error)

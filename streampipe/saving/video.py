@@ -31,15 +31,15 @@ class _Movie:
     """It keeps its first frame's size and colour. Frames that differ from those go through RGB."""
 
     def __init__(self, path: Path, first: Shot, interval_s: float) -> None:
-        form, (height, width) = first.frame.picture.format, first.frame.size
+        form, (height, width) = first.frame.picture.whole().format, first.frame.size
         plain = form.color.model == "yuv" and form.color.matrix in _COLOR_TAGS
         color = (
             Color("yuv", 255, form.color.matrix, form.color.full_range) if plain else Color("yuv", 255, "bt709", False)
         )
-        self._format = Format(height + height % 2, width + width % 2, color, 3, (2, 2))
+        self._format = Format(height + height % 2, width + width % 2, color, (1, 1, 1), (2, 2))
         self._from_rgb = from_rgb(color)
         self._first_s, self._last_tick, self._interval_s = first.frame.time_s, -1, interval_s
-        self._file = io.BufferedWriter(files.create(path), 1)  # type: ignore[type-var]
+        self._file = io.BufferedWriter(files.create(path), 1)
         self.path = Path(self._file.name)
         self._container = av.open(self._file, "w", format="mp4", options=_MUXER_OPTIONS)
         rate = Fraction(1 / interval_s).limit_denominator(1001)
@@ -58,7 +58,7 @@ class _Movie:
         size = self._format.height, self._format.width
         is_first_size = all(0 <= even - side <= 1 for even, side in zip(size, shot.frame.size, strict=True))
         view = place(shot.frame.size, size, "stretch" if is_first_size else "letterbox")
-        frame = self._converted(shot.frame.picture, view)
+        frame = self._converted(shot.frame.picture.whole(), view)
         planes = [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
         draw_boxes(YuvSurface(planes, self._from_rgb), shot, view)
         self._last_tick = max(round((shot.frame.time_s - self._first_s) / _TICK), self._last_tick + 1)
@@ -67,15 +67,11 @@ class _Movie:
 
     def _converted(self, picture: Picture, view: Any) -> Any:
         form, color = self._format, self._format.color
-        if (
-            picture.format._replace(smooth_chroma=False) != form
-            or len(picture.planes) != 3
-            or not isinstance(picture.planes[0], np.ndarray)
-        ):
+        if picture.format._replace(smooth_chroma=False) != form or picture.memory() is None:
             matrix, levels = "ITU709" if color.matrix == "bt709" else "ITU601", "JPEG" if color.full_range else "MPEG"
             rgb = av.VideoFrame.from_numpy_buffer(render(picture, view), "rgb24")
             return rgb.reformat(format="yuv420p", dst_colorspace=matrix, dst_color_range=levels, threads=1)
-        frame = av.VideoFrame(form.width, form.height, "yuv420p")
+        frame: Any = av.VideoFrame(form.width, form.height, "yuv420p")
         for target, plane in zip(frame.planes, picture.planes, strict=True):
             np.ndarray(plane.shape, np.uint8, target, strides=(target.line_size, 1, 1))[:] = plane
         return frame

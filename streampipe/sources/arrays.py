@@ -2,12 +2,27 @@
 
 from typing import Any
 
+import cv2
 import numpy as np
 
 from streampipe.errors import ConfigError
 from streampipe.picture import Color, Format, Orientation, Picture
 
 _PEAKS = {"uint8": 255, "uint16": 65535, "float32": 1}
+_SLACK = 0.02  # what an earlier resize may have overshot by
+
+
+def _readable(array: Any) -> Any:
+    """In a known range, and with contiguous rows."""
+    if array.dtype.kind == "f":
+        array = np.ascontiguousarray(array, np.float32)
+        if not cv2.checkRange(array.reshape(len(array), -1), True, -_SLACK, 1 + _SLACK)[0]:
+            raise ConfigError("a float picture must be from 0 to 1: divide by its range, or pass it as uint8 or uint16")
+    if array.dtype.name not in _PEAKS:
+        raise ConfigError(f"the range of {array.dtype} values is ambiguous: pass uint8, uint16, or floats from 0 to 1")
+    if not array[0].flags.c_contiguous or array.strides[0] <= 0 or not array.dtype.isnative:
+        return np.ascontiguousarray(array, array.dtype.name)
+    return array
 
 
 def from_array(array: Any, order: Any = "rgb", orientation: Orientation | None = None) -> Picture:
@@ -15,15 +30,22 @@ def from_array(array: Any, order: Any = "rgb", orientation: Orientation | None =
     if array.ndim == 2:
         array = array[:, :, None]
     if array.ndim != 3 or not 1 <= array.shape[2] <= 4 or not array.size:
-        raise ConfigError(
-            f"a picture must be height x width, or height x width x 1 to 4 channels, not {tuple(array.shape)}"
-        )
-    if array.dtype.kind == "f":
-        array = array.astype(np.float32, copy=False)
-    if array.dtype.name not in _PEAKS:
-        raise ConfigError(f"the range of {array.dtype} values is ambiguous: pass uint8, uint16, or floats from 0 to 1")
+        raise ConfigError(f"a picture must be height x width, or height x width x 1 to 4 channels, not {array.shape}")
+    if array.shape[2] == 3 and array.strides[2] < 0:  # ``frame[..., ::-1]``
+        array, order = array[..., ::-1], "bgr" if order == "rgb" else "rgb"
+    if array.shape[2] == 3 and order == "rgb" and array.strides[1] == array.itemsize and not orientation:
+        return from_planar(array.transpose(2, 0, 1))
+    array = _readable(array)
     height, width, components = array.shape
-    if not array[0].flags.c_contiguous or array.strides[0] <= 0 or not array.dtype.isnative:
-        array = np.ascontiguousarray(array, array.dtype.name)
     color = Color(order if components > 2 else "grey", _PEAKS[array.dtype.name])
-    return Picture((array,), Format(height, width, color, components, orientation=orientation or Orientation()))
+    return Picture((array,), Format(height, width, color, (components,), orientation=orientation or Orientation()))
+
+
+def from_planar(array: Any) -> Picture:
+    """A CHW array of RGB or grey."""
+    if len(array) != 3 or array.strides[2] != array.itemsize or not array.size:
+        return from_array(array.transpose(1, 2, 0))
+    planes = tuple(_readable(plane[:, :, None]) for plane in array)
+    return Picture(
+        planes, Format(array.shape[1], array.shape[2], Color("rgb", _PEAKS[planes[0].dtype.name]), (1, 1, 1))
+    )

@@ -19,7 +19,7 @@ class Lag:
             return 0.0
         if stamp_s < self._stamp_s - 1:  # The camera's clock began again.
             self._least_s = self._least_lately_s = math.inf
-        elif stamp_s <= self._stamp_s:  # a B-frame, which is sent after its time by design
+        elif stamp_s <= self._stamp_s:  # a repeated or muddled timestamp, which says nothing
             return self._lag_s
         offset_s = arrival_s - stamp_s
         self._least_s = min(offset_s, self._least_s + _DRIFT * (arrival_s - self._last_s))

@@ -35,6 +35,7 @@ class Bitstream:
     """Codecs whose keyframe flag can be trusted, and the base for the others."""
 
     interlaced = False
+    finds_gaps = True  # whether to work out ``Kind.missing``, which takes longer than the rest
 
     def __init__(self, entry: Entry, *, all_keyframes: bool = False) -> None:
         self._key = Kind(key=True, entry=entry, droppable=all_keyframes)
@@ -209,7 +210,7 @@ class _H264(_NalUnits):
     def _classify_slice(self, header: bytes, flagged: bool) -> Kind:
         is_idr, is_reference = header[0] & 31 == 5, bool(header[0] & 0x60)
         missing, field = 0, None
-        if self._number_bits:
+        if self._number_bits and (self.interlaced or self.finds_gaps):
             try:
                 bits = _Bits(header[1:])
                 bits.golomb(), bits.golomb(), bits.golomb(), bits.read(self._plane_bits)

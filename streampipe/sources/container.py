@@ -50,6 +50,7 @@ class CodecTemplate:
             self.tag = None
         self.pixel_aspect = float(stream.sample_aspect_ratio or 0)
         self.stream = self._copy(stream)
+        self.keyframe: bytes | None = None  # with its parameter sets, for trying a decoder out
 
     @staticmethod
     def _copy(stream: Any) -> Any:
@@ -106,9 +107,10 @@ class Video:
     def unread(self, packets: list[Any]) -> None:
         self._unread.extendleft(reversed(packets))
 
-    def seek(self, stamp: int) -> None:
-        """To the keyframe at or before ``stamp``."""
-        self.container.seek(stamp, stream=self.stream)
+    def seek(self, target: int, *, by_bytes: bool = False) -> None:
+        """To the keyframe at or before a timestamp, or to a place in the file."""
+        first = target if by_bytes else self.stream.start_time or 0
+        self.container.seek(max(target, first), stream=self.stream, unsupported_byte_offset=by_bytes)
         self._unread.clear()
         self._demuxed = self._demux()
 

@@ -42,7 +42,7 @@ class _Deinterlacer:
         done = []
         try:
             while True:
-                frame = self._graph.pull()
+                frame: Any = self._graph.pull()
                 original, token, damaged = self._waiting.popleft()
                 frame.colorspace, frame.color_range = original.colorspace, original.color_range
                 done.append((frame, token, damaged))
@@ -54,6 +54,7 @@ class Decoder:
     """Errors are counted, not raised: the next packet may decode."""
 
     name = "cpu"
+    reach = 1  # how many times further than usual it may run ahead of the caller
 
     def __init__(
         self, template: CodecTemplate, threads: int, color_matrix: str | None, clock: Clock, *, strict: bool = False
@@ -97,9 +98,11 @@ class Decoder:
         return done
 
     def picture(self, decoded: Decoded) -> Picture:
-        return self._pictures.wrap(
-            decoded.frame, self.template.pixel_aspect or float(self._context.sample_aspect_ratio or 1)
-        )
+        return self._pictures.wrap(decoded.frame, self._pixel_aspect())
+
+    def _pixel_aspect(self) -> float:
+        """The container's word counts first."""
+        return self.template.pixel_aspect or float(self._context.sample_aspect_ratio or 1)
 
     def _decode(self, packet: Any) -> list[Any]:
         try:
@@ -110,9 +113,10 @@ class Decoder:
 
     def _timed(self, packet: Any) -> list[Decoded]:
         began_s = self._clock.now()
-        done = [
-            entry for frame in self._decode(packet) for entry in self._progressive((frame, frame.pts, frame.is_corrupt))
-        ]
+        done: list[tuple[Any, int | None, bool]] = []
+        for frame in self._decode(packet):
+            entry = frame, frame.pts, frame.is_corrupt
+            done += self._deinterlaced(entry) if self._deinterlacer or frame.interlaced_frame else [entry]
         if packet is None:
             done += self._end_deinterlacing()
         now_s = self._clock.now()
@@ -122,11 +126,8 @@ class Decoder:
         work_s, self._unclaimed_s = self._unclaimed_s / len(done), 0.0
         return [Decoded(*entry, now_s - work_s, work_s) for entry in done]
 
-    def _progressive(self, entry: tuple[Any, int | None, bool]) -> list[tuple[Any, int | None, bool]]:
-        frame = entry[0]
-        if not self._deinterlacer and not frame.interlaced_frame:
-            return [entry]
-        done = []
+    def _deinterlaced(self, entry: tuple[Any, int | None, bool]) -> list[tuple[Any, int | None, bool]]:
+        frame, done = entry[0], []
         if not self._deinterlacer or self._deinterlacer.key != (frame.format.name, frame.height, frame.width):
             done = self._end_deinterlacing()
             self._deinterlacer = _Deinterlacer(frame)

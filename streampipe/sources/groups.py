@@ -31,6 +31,7 @@ class Group:
     steps: list[Step]
     preamble: bytes
     entry: Entry
+    packets_before: int
     nbytes: int = 0
     suspect: bool = False  # There are signs that packets were lost in it.
     after_loss: bool = False  # or just before it
@@ -69,7 +70,8 @@ def _sort(group: Group, video: Video) -> Group:
 def read_groups(video: Video) -> Iterator[Group]:
     group: Group | None = None
     latest_s, reconfigured, by_dts = float("-inf"), False, video.format in ("avi", "mpeg")
-    while (packet := video.read()) is not None:
+    video.bitstream.finds_gaps = video.format not in ("mov", "matroska")  # These show losses in other ways.
+    for number, packet in enumerate(iter(video.read, None)):
         kind = video.bitstream.classify(packet)
         stamp_s = video.stamp_s(packet.dts if packet.pts is None or by_dts else packet.pts)
         # Decoders are made with the first configuration, so after a second one only a running decoder will do.
@@ -83,7 +85,7 @@ def read_groups(video: Video) -> Iterator[Group]:
             if group:
                 yield _sort(group, video)
             entry = Entry.NONE if reconfigured or video.interlaced else kind.entry
-            group = Group([], video.bitstream.preamble(), entry, after_loss=video.skipped_bytes)
+            group = Group([], video.bitstream.preamble(), entry, number, after_loss=video.skipped_bytes)
             latest_s, is_latest = float("-inf"), True
         group.steps.append(Step(packet, kind, stamp_s))
         group.nbytes += packet.size

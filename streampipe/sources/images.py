@@ -90,7 +90,7 @@ def _jpeg_planes(data: bytes, header: Any, orientation: Orientation) -> Picture 
     height, width = header.height, header.width
     subsampling = round(planes[0].shape[0] / planes[-1].shape[0]), round(planes[0].shape[1] / planes[-1].shape[1])
     color = Color("yuv" if len(planes) == 3 else "grey")
-    form = Format(height, width, color, len(planes), subsampling, smooth_chroma=True, orientation=orientation)
+    form = Format(height, width, color, (1,) * len(planes), subsampling, smooth_chroma=True, orientation=orientation)
     return Picture((planes[0][:height, :width, None], *(plane[:, :, None] for plane in planes[1:])), form)
 
 
@@ -116,8 +116,11 @@ def read_image(path: Path) -> Picture:
             raise SourceError(f"{name}: the image is damaged or cut short")
         if array.dtype not in (np.uint8, np.uint16, np.float32):
             raise SourceError(f"{name}: its samples are {array.dtype}; uint8, uint16 and float32 are supported")
+        if array.dtype == np.float32:  # What is brighter than white is shown as white.
+            array = np.nan_to_num(array).clip(0, 1)
         picture = from_array(array, "bgr", orientation)
-    return Picture(picture.planes, picture.format, path)
+    picture.path = path
+    return picture
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,5 @@ class ImageTask:
             meter.fail(self.track, str(error))
         else:
             self.track.decoders["libturbojpeg" if picture.format.smooth_chroma else "opencv"] += 1
-            worker.emit(
-                lane, self.track, (self.index, self.time_s), picture, (started_s, meter.clock.now() - started_s), _AHEAD
-            )
+            worker.add(self.track, self.index, self.time_s, picture, started_s, meter.clock.now() - started_s)
+            worker.emit(lane, _AHEAD)

@@ -7,7 +7,7 @@ from functools import partial
 from streampipe.picture import Picture
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.inlets import Newest
-from streampipe.runtime.item import Item, Span, Track
+from streampipe.runtime.item import Item, Track
 from streampipe.sources.bitstream import Kind
 from streampipe.sources.gate import Gate
 from streampipe.sources.push import Arrival
@@ -62,7 +62,7 @@ class LiveOutlet:
             "sampled" if not self._sampler.keeps(time_s, self.rate) else "degraded" if self.gate.thins(kind) else None
         )
         if reason:
-            self._meter.note(Span("decode", started_s, 0, work_s), track, self._index)
+            self._meter.note("decode", track, self._index, started_s, work_s)
             self.skip(reason)
             return
         picture = make()

@@ -1,5 +1,6 @@
 """From PyAV's frames to pictures, without copying wherever the kernels can read the planes as they are."""
 
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -60,6 +61,28 @@ def orientation_of(frame: Any) -> Orientation:
     return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
 
 
+class _FramePicture(Picture):
+    """The CPU kernel needs only addresses, so arrays are made when someone asks for them."""
+
+    __slots__ = ("_frame",)
+
+    def __init__(self, frame: Any, form: Format, nbytes: int) -> None:
+        self._frame, self.format, self.nbytes, self.path = frame, form, nbytes, None
+
+    @property
+    def planes(self) -> tuple[Any, ...]:
+        sample, planes = np.dtype(self.format.sample), self._frame.planes
+        if planes[0].line_size < 0:  # stored bottom-up, as uncompressed RGB is
+            return (np.ascontiguousarray(self._frame.to_ndarray()).reshape(self.format.shapes[0]),)
+        return tuple(
+            np.ndarray(shape, sample, plane, strides=(plane.line_size, shape[2] * sample.itemsize, sample.itemsize))
+            for plane, shape in zip(planes, self.format.shapes, strict=False)
+        )
+
+    def memory(self) -> tuple[int, ...]:
+        return tuple([number for plane in self._frame.planes for number in (plane.buffer_ptr, plane.line_size)])
+
+
 class Pictures:
     """One decoder's frames. The description is worked out again only when the stream changes."""
 
@@ -67,7 +90,7 @@ class Pictures:
         self._color_matrix, self._orientation = color_matrix, orientation
         self._key: tuple[Any, ...] = ()
 
-    def wrap(self, frame: Any, pixel_aspect: float) -> Picture:
+    def format_of(self, frame: Any, pixel_aspect: float) -> Format:
         key = (
             frame.format.name,
             frame.height,
@@ -80,20 +103,13 @@ class Pictures:
         if key != self._key:
             self._describe(frame, pixel_aspect)
             self._key = key
+        return self._format
+
+    def wrap(self, frame: Any, pixel_aspect: float) -> Picture:
+        form = self.format_of(frame, pixel_aspect)
         if self._convert_to:
             frame = frame.reformat(format=self._convert_to, threads=1)  # A fork after a threaded one hangs.
-        if key[0] == "cuda":
-            from streampipe.sources.nvdec import device_planes
-
-            return Picture(device_planes(frame, self._shapes), self._format)
-        dtype, size = self._sample, self._sample.itemsize
-        planes: list[Any] = [
-            np.ndarray(shape, dtype, plane, strides=(plane.line_size, shape[2] * size, size))
-            if plane.line_size > 0
-            else np.ascontiguousarray(frame.to_ndarray()).reshape(shape)  # stored bottom-up
-            for plane, shape in zip(frame.planes, self._shapes, strict=False)
-        ]
-        return Picture(tuple(planes), self._format)
+        return _FramePicture(frame, form, self._nbytes)
 
     def _describe(self, frame: Any, pixel_aspect: float) -> None:
         pixel_format = frame.sw_format if frame.format.name == "cuda" else frame.format
@@ -104,17 +120,15 @@ class Pictures:
             full_range = frame.color_range == _FULL_RANGE or pixel_format.name.startswith("yuvj")
         else:
             full_range = storage.model != "grey" or frame.color_range != _LIMITED_RANGE
-        transfer = _TRANSFERS.get(frame.color_trc, "sdr") if storage.model != "grey" else "sdr"
+        transfer: Any = _TRANSFERS.get(frame.color_trc, "sdr") if storage.model != "grey" else "sdr"
         matrix = self._color_matrix or MATRICES.get(frame.colorspace, "bt601" if transfer == "sdr" else "bt2020")
         self._format = Format(
             frame.height,
             frame.width,
             Color(storage.model, 2**storage.bits - 1, matrix, full_range, transfer),
-            sum(storage.steps),
+            storage.steps,
             storage.subsampling,
             orientation=self._orientation or orientation_of(frame),
             pixel_aspect=pixel_aspect if 0.1 <= pixel_aspect <= 10 else 1.0,
         )
-        chroma = -(-frame.height // storage.subsampling[0]), -(-frame.width // storage.subsampling[1])
-        self._shapes = [(*(chroma if i else (frame.height, frame.width)), step) for i, step in enumerate(storage.steps)]
-        self._sample = np.dtype(np.uint8 if storage.bits == 8 else np.uint16)
+        self._nbytes = sum(map(math.prod, self._format.shapes)) * np.dtype(self._format.sample).itemsize

@@ -24,7 +24,7 @@ class _Pipe:
     def __init__(self, file: IO[bytes], head: bytes) -> None:
         self._file, self._head = file, head
 
-    def read(self, size: int) -> bytes:
+    def read(self, size: int = 1 << 16) -> bytes:
         data, self._head = self._head[:size], self._head[size:]
         return data or self._file.read(size)
 

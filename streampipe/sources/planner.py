@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -26,13 +26,17 @@ class Progress:
     sampler: Sampler
     index: int = 0
     order: int = 0
-    zero_s: float = 0.0  # where this pass over the file began on the timeline
     started: bool = False
 
     def skip(self, frames: int, first_stamp_s: float) -> None:
         """The file's first ``frames`` were sought past."""
         self.index += frames
-        self.zero_s, self.started = self.timeline.place(first_stamp_s), True
+        self.started = True
+        self.timeline.place(first_stamp_s)
+
+
+# Asked before each group is numbered: is it ours? None ends the reading.
+Share = Callable[[Group, Progress], bool | None]
 
 
 @dataclass(eq=False)
@@ -56,12 +60,8 @@ class Planner:
         self._video, self._start_s, self._end_s = video, start_s, math.inf if end_s is None else end_s
         interval_s = video.declared_interval_s
         self.progress = Progress(Timeline(interval_s, has_joins=video.has_joins), Rate(interval_s), Sampler(fps))
+        self.share: Share | None = None
         self.reached_end = False  # of the file, not of the range
-
-    def follow(self, earlier: Progress) -> None:
-        """Go on from an earlier pass over the same file."""
-        self.progress, earlier.started = earlier, False
-        earlier.timeline.restart()
 
     def stretches(self) -> Iterator[Stretch]:
         """Each is yielded once the next is known, as that decides how much of it is needed."""
@@ -109,10 +109,12 @@ class Planner:
     def _numbered(self) -> Iterator[Stretch]:
         groups = read_groups(self._video)
         ahead = self._measure_rate(groups)
+        was_ours = False
         for group in chain((ahead.popleft() for _ in range(len(ahead))), groups):
-            stretch = self._number(group)
-            if group.shown and group.shown[0].time_s - self.progress.zero_s >= self._end_s - _EPSILON_S:
-                self.progress.timeline.last_s = self._last_in_range_s
+            if (is_ours := self.share(group, self.progress) if self.share else True) is None:
+                return
+            stretch, was_ours = self._number(group, is_ours, was_ours), is_ours
+            if group.shown and group.shown[0].time_s >= self._end_s - _EPSILON_S:
                 return
             yield stretch
         self.reached_end = True
@@ -130,10 +132,10 @@ class Planner:
         if not self.progress.order:
             self.progress.rate.measure([s.stamp_s for each in ahead for s in each.shown if s.stamp_s is not None])
             self.progress.timeline.interval_s = self.progress.rate.interval_s
-        self._last_in_range_s = self.progress.timeline.last_s
         return ahead
 
-    def _number(self, group: Group) -> Stretch:
+    def _number(self, group: Group, is_ours: bool, was_ours: bool) -> Stretch:
+        """Leading frames go with the group before, which they depend on."""
         progress, stretch = self.progress, Stretch(group, first=not self.progress.started)
         if stretch.first:
             group.shown = [step for step in group.shown if not step.kind.leading]  # They refer to what is not here.
@@ -141,19 +143,19 @@ class Planner:
         for place, step in enumerate(group.shown):
             before_s = progress.timeline.last_s
             step.time_s = progress.timeline.place(step.stamp_s)
-            if not progress.started:
-                progress.started, progress.zero_s, before_s = True, step.time_s, None
+            progress.started = True
             lost = step.kind.missing if step.stamp_s is None else 0
             if before_s is not None and (group.suspect if place else group.after_loss):
                 lost += max(round((step.time_s - before_s) / interval_s) - 1, 0)
             step.order, step.index = progress.order, progress.index + lost
             progress.order, progress.index = step.order + 1, step.index + 1
-            if self._start_s - _EPSILON_S <= step.time_s - progress.zero_s < self._end_s - _EPSILON_S:
-                step.wanted = progress.sampler.keeps(step.time_s, progress.rate)
-                stretch.lost += lost
-                stretch.wanted += step.wanted
-                stretch.sampled += not step.wanted
-                self._last_in_range_s = step.time_s
+            if self._start_s - _EPSILON_S <= step.time_s < self._end_s - _EPSILON_S:
+                chosen = progress.sampler.keeps(step.time_s, progress.rate)
+                if was_ours if step.kind.leading else is_ours:
+                    step.wanted = chosen
+                    stretch.lost += lost
+                    stretch.wanted += chosen
+                    stretch.sampled += not chosen
         stretch.read = stretch.lost + stretch.wanted + stretch.sampled
         progress.rate.follow([step.time_s for step in group.shown])
         return stretch

@@ -1,10 +1,12 @@
 """Plays files one after another into one inlet: a reader thread, and the decoding threads that it feeds."""
 
 import itertools
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 from streampipe.errors import SourceError
 from streampipe.runtime.channel import Channel
@@ -16,7 +18,7 @@ from streampipe.sources.packs import play_pack
 from streampipe.sources.recordings import Recording
 from streampipe.sources.rig import Rig
 from streampipe.sources.spec import Entry
-from streampipe.sources.tasks import Task, Worker
+from streampipe.sources.tasks import Submit, Task, Worker
 
 _IMAGES_PER_S = 30.0  # Images have no times of their own.
 
@@ -28,10 +30,11 @@ class Playlist:
     def __init__(self, rig: Rig, divert: Divert, *, paced: bool) -> None:
         self._rig, self._divert = rig, divert
         self._inlet = rig.supervisor.watch(rig.assembler.add(partial(Ordered, paced=paced)))
-        self._most_workers = 1 if paced else rig.cores + rig.decoders.extra_workers
+        self._most_workers = 1 if paced else rig.decoders.workers
         self._workers = 0
-        self._tasks: Channel[tuple[Task, Lane]] = rig.supervisor.watch(Channel(self._most_workers))
+        self._tasks: Channel[tuple[Task, Lane, Track]] = rig.supervisor.watch(Channel(2 * self._most_workers))
         self._waiting: deque[tuple[Entry, Track, Video | None]] = deque()
+        self._unfinished: dict[Track, int] = {}  # its tasks, and one more while it is being read
         self._lock = threading.Lock()
         self._over = False
 
@@ -42,7 +45,7 @@ class Playlist:
             return not self._over
 
     def start(self) -> None:
-        remote = any(not hasattr(entry.location, "exists") or opened for entry, _, opened in self._waiting)
+        remote = any(opened or not isinstance(entry.location, Path) for entry, _, opened in self._waiting)
         self._rig.supervisor.start("read", self._read, blocks_on_network=remote)
 
     def _read(self) -> None:
@@ -52,79 +55,70 @@ class Playlist:
                 if self._over:
                     break
                 entry, track, opened = self._waiting.popleft()
+                self._unfinished[track] = 1
+            self._rig.meter.activate(track)
             try:
                 if not track.removed:
-                    self._play(entry, track, opened)
+                    self._play(entry, track, opened, partial(self._submit, track))
             except SourceError as error:
                 self._rig.meter.fail(track, str(error))
+            self._count_off(track)
         self._tasks.close()
         self._inlet.close()
 
-    def _play(self, entry: Entry, track: Track, opened: Video | None) -> None:
+    def _play(self, entry: Entry, track: Track, opened: Video | None, submit: Submit) -> None:
         if entry.kind == "missing":
             raise SourceError(f"{entry.label}: {entry.problem}")
-        self._rig.meter.activate(track)
-        if entry.kind == "images":
-            self._play_images(entry, track)
-        elif entry.kind == "pack":
-            play_pack(self._rig, entry, track, self._submit)
-        elif not self._play_video(entry, track, opened):
+        if self._rig.cache and self._rig.cache.play(self._rig, entry, track, submit):
             return
-        self._submit(_Finish(track))
-
-    def _play_images(self, entry: Entry, track: Track) -> None:
-        options, rate = self._rig.options, entry.source.fps or _IMAGES_PER_S
-        track.interval_s = 1 / rate
-        numbered = [
-            (i, path)
-            for i, path in enumerate(entry.images)
-            if options.start <= i / rate < (options.end or float("inf"))
-        ]
-        track.expected = 0 if entry.source.loop else len(numbered)
-        if entry.part:
-            numbered = entry.part.pick(numbered)
-        for lap in itertools.count() if entry.source.loop and numbered else [0]:
-            for number, path in numbered:
-                if track.removed or (lap and not track.decoders):
-                    return
-                index = lap * len(numbered) + number
-                self._rig.meter.read(track)
-                self._submit(ImageTask(track, path, index, index / rate))
-
-    def _play_video(self, entry: Entry, track: Track, opened: Video | None) -> bool:
-        """False if it turned out to be a camera."""
-        progress = None
-        while True:
+        if entry.kind == "images":
+            self._play_images(entry, track, submit)
+        elif entry.kind == "pack":
+            play_pack(self._rig, entry, track, submit)
+        else:
             video = opened or open_video(entry)
-            if not opened and self._divert(entry, track, video):
-                return False
-            read_before = track.read
-            try:
-                recording = Recording(self._rig, entry, track, self._submit, alone=not self._waiting and not entry.part)
-                progress = recording.play(video, progress)
-            finally:
-                video.close()
-            if opened or not entry.source.loop or track.removed or track.read == read_before:
-                return True
+            if opened or not self._divert(entry, track, video):
+                try:
+                    Recording(self._rig, entry, track, submit, alone=not self._waiting).play(video)
+                finally:
+                    video.close()
 
-    def _submit(self, task: Task) -> None:
-        if self._workers < self._most_workers and not isinstance(task, _Finish) or not self._workers:
-            number = None if self._inlet.paced else self._workers
+    def _play_images(self, entry: Entry, track: Track, submit: Submit) -> None:
+        options, rate = self._rig.options, entry.source.fps or _IMAGES_PER_S
+        numbers = [i for i in range(len(entry.images)) if options.start <= i / rate < (options.end or math.inf)]
+        numbers = entry.part.pick(numbers) if entry.part else numbers
+        track.interval_s, track.expected = 1 / rate, 0 if entry.source.loop else len(numbers)
+        for lap in itertools.count() if entry.source.loop and numbers else [0]:
+            for number in numbers:
+                if track.removed or track.dropped["corrupt"] > len(numbers) > track.decoders.total() == 0:
+                    return
+                index = lap * len(numbers) + number
+                self._rig.meter.read(track)
+                submit(ImageTask(track, entry.images[number], index, index / rate))
+
+    def _submit(self, track: Track, task: Task) -> None:
+        if self._workers < self._most_workers:
+            self._rig.supervisor.start("decode", partial(self._work, None if self._inlet.paced else self._workers))
             self._workers += 1
-            self._rig.supervisor.start("decode", partial(self._work, number))
-        self._tasks.put((task, self._inlet.new_lane()))
+        with self._lock:
+            self._unfinished[track] += 1
+        self._tasks.put((task, self._inlet.new_lane(), track))
 
     def _work(self, number: int | None) -> None:
         worker = Worker(self._rig, self._inlet, self._inlet.new_allowance(), number)
-        for task, lane in self._tasks:
+        for task, lane, track in self._tasks:
             task.run(worker, lane)
+            self._count_off(track)
             self._inlet.close_lane(lane)
             del task
 
-
-class _Finish:
-    def __init__(self, track: Track) -> None:
-        self._track = track
-
-    def run(self, worker: Worker, lane: Lane) -> None:
-        worker.rig.meter.activate(self._track, False)
+    def _count_off(self, track: Track) -> None:
+        with self._lock:
+            self._unfinished[track] -= 1
+            if self._unfinished[track]:
+                return
+            del self._unfinished[track]
+        if not track.live:
+            self._rig.meter.activate(track, False)
+        if self._rig.cache:
+            self._rig.cache.finish(track)

@@ -13,10 +13,10 @@ from streampipe.sources.rig import Rig
 from streampipe.sources.runs import Run
 from streampipe.sources.seeking import seek_to_start
 from streampipe.sources.spec import Entry
-from streampipe.sources.tasks import AHEAD_BYTES, Submit
+from streampipe.sources.tasks import Submit, fits_ahead
 
 _SHORTEST_RUN = 8  # packets: below this, handing a run over costs more than it gains
-_SPARE_FRAMES = 6
+_SPARE_FRAMES = 10
 _MOST_FRAME_THREADS = 16  # FFmpeg's own limit
 
 
@@ -32,21 +32,16 @@ class Recording:
         self._run_packets = 0
         self._splitting = self._first_run = True
 
-    def play(self, video: Video, earlier: Progress | None = None) -> Progress:
-        """One pass over the file. ``earlier`` is what the last pass returned, when it is looped."""
+    def play(self, video: Video) -> None:
         rig, track, options = self._rig, self._track, self._rig.options
         planner = Planner(video, self._entry.source.fps, options.start, options.end)
-        if not (self._entry.source.loop or options.start or options.end):
-            track.expected = video.stream.frames
-        if earlier:
-            planner.follow(earlier)
         if self._entry.part:
-            stretches = self._entry.part.select(video, planner)
+            self._entry.part.begin(video, planner, options.start)
         else:
             seek_to_start(video, planner.progress, options.start)
-            stretches = planner.stretches()
+            track.expected = 0 if options.start or options.end else video.stream.frames
         try:
-            for stretch in stretches:
+            for stretch in planner.stretches():
                 rig.supervisor.check()
                 if track.removed:
                     break
@@ -60,7 +55,6 @@ class Recording:
             self._end_run()
         if planner.reached_end:
             self._check_end(video, planner.progress)
-        return planner.progress
 
     def _add(self, stretch: Stretch, video: Video) -> None:
         can_cut = self._splitting and stretch.group.entry is not EntryPoint.NONE and video.bitstream.splittable
@@ -84,7 +78,7 @@ class Recording:
 
     def _begin_run(self, stretch: Stretch, video: Video) -> None:
         cores, paced = self._rig.cores, self._track.timed
-        fits = stretch.wanted * video.pixels * 1.5 <= AHEAD_BYTES * 1.5
+        fits = fits_ahead(stretch.wanted, video.pixels)
         is_whole_job = self._alone and self._first_run and stretch.next_entry is None
         self._splitting = fits and not paced and not is_whole_job and cores > 1
         if stretch.next_entry is EntryPoint.NONE or (stretch.next_entry and not video.bitstream.splittable):
@@ -95,6 +89,8 @@ class Recording:
             threads, ahead = max(cores // self._rig.meter.budgets.sharing, 1), _SPARE_FRAMES
         else:  # Frame threads often wait for each other, so it takes more of them than cores to fill the cores.
             threads, ahead = cores + 3, _SPARE_FRAMES
+        if video.template.keyframe is None and stretch.steps[0].kind.key and not video.interlaced:
+            video.template.keyframe = stretch.group.preamble + bytes(stretch.steps[0].packet)
         self._run = Run(
             video.template, self._track, self._entry.label, threads=min(threads, _MOST_FRAME_THREADS), ahead=ahead
         )
@@ -154,7 +150,7 @@ def _frames_cut_off(video: Video, location: object, progress: Progress) -> int:
             missing += 1
         return missing
     if video.format in ("avi", "matroska") and _declared_bytes(video, location) > size:
-        played_s = (progress.timeline.last_s or 0) - progress.zero_s
+        played_s = progress.timeline.last_s or 0
         declared_s = video.stream.frames * video.time_base_s or (video.container.duration or 0) / 1e6
         return max(round((declared_s - played_s) / progress.rate.interval_s) - 1, 0)
     return 0

@@ -1,8 +1,9 @@
 """What every source is plugged into."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
 
+from streampipe.clock import Clock
 from streampipe.config import Options
 from streampipe.runtime.assembler import Assembler
 from streampipe.runtime.meter import Meter
@@ -11,23 +12,16 @@ from streampipe.sources.container import CodecTemplate
 from streampipe.sources.decoder import Decoder
 
 
-class Decoders(Protocol):
-    """Makes decoders, on the CPU or elsewhere."""
+class Decoders:
+    """Makes decoders on the CPU. A subclass adds a GPU's."""
 
-    extra_workers: int  # decoders that take no core
+    def __init__(self, options: Options, clock: Clock, cores: int) -> None:
+        self._options, self._clock = options, clock
+        self.workers = cores  # the threads that share out files
 
     def make(self, template: CodecTemplate, threads: int, worker: int | None, *, strict: bool = False) -> Decoder:
         """``worker`` numbers the threads that share out files; a camera or a paced file has none."""
-
-
-@dataclass(frozen=True)
-class CpuDecoders:
-    options: Options
-    meter: Meter
-    extra_workers: int = 0
-
-    def make(self, template: CodecTemplate, threads: int, worker: int | None, *, strict: bool = False) -> Decoder:
-        return Decoder(template, threads, self.options.color_matrix, self.meter.clock, strict=strict)
+        return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict)
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,4 @@ class Rig:
     meter: Meter
     assembler: Assembler
     decoders: Decoders
-
-
-def make_decoders(options: Options, meter: Meter) -> Decoders:
-    return CpuDecoders(options, meter)
+    cache: Any = None  # see cache.py

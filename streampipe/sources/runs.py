@@ -5,7 +5,7 @@ import math
 
 from streampipe.runtime.channel import Channel
 from streampipe.runtime.inlets import Lane
-from streampipe.runtime.item import Span, Track
+from streampipe.runtime.item import Track
 from streampipe.sources.bitstream import Entry
 from streampipe.sources.container import CodecTemplate
 from streampipe.sources.decoder import Decoded, Decoder
@@ -15,7 +15,10 @@ from streampipe.sources.planner import Stretch
 from streampipe.sources.tasks import Worker
 
 _PACKETS_AHEAD = 256
-_MOST_HELD = 64  # frames that a decoder could be holding back: 16 for reordering, and one for each thread
+# At full speed frames are passed on a few at a time. A decoder evicts the interpreter from the cache,
+# which makes the first frame of a bunch several times dearer than the rest.
+_BUNCH, _BUNCH_S = 32, 0.006
+_MOST_HELD = 96  # frames that a decoder could be holding back: 16 for reordering, and a bunch
 
 
 class Run:
@@ -27,6 +30,7 @@ class Run:
         self.ahead = ahead
         self._template, self._track, self._label = template, track, label
         self._pending: list[tuple[int, Step]] = []  # a heap, in display order
+        self._decoded: list[Decoded] = []
         self._gate = Gate(track)
         self._counting = False
         self._forgiven_until = -1
@@ -52,7 +56,10 @@ class Run:
         self._drain()
 
     def _feed(self, step: Step, stretch: Stretch, decoder: Decoder) -> None:
-        if reason := self._gate.refuses(step.kind, *self._lateness(step, stretch)):
+        may_skip = (
+            self._track.timed or self._track.shed_level or self._gate.skipping or step.kind.leading or step.kind.key
+        )
+        if may_skip and (reason := self._gate.refuses(step.kind, *self._lateness(step, stretch))):
             if self._gate.skipping:
                 self._drain()
             self._meter.drop(self._track, reason, step.wanted)
@@ -62,7 +69,12 @@ class Run:
         # A frame carries its packet's pts. Where frames are matched by counting, only clean keyframes are sure.
         step.packet.pts = step.order if stretch.group.exact or step.kind.entry is Entry.CLEAN else None
         step.packet.dts = None
-        self._match(decoder.feed(step.packet, stretch.group.preamble))
+        frames = self._decoded
+        frames += decoder.feed(step.packet, stretch.group.preamble)
+        if frames and (
+            self._track.timed or len(frames) >= _BUNCH or frames[-1].started_s - frames[0].started_s > _BUNCH_S
+        ):
+            self._match()
         while len(self._pending) > _MOST_HELD + decoder.threads:
             self._give_up(heapq.heappop(self._pending)[1])
 
@@ -83,14 +95,15 @@ class Run:
         return "budget" if clock_s - step.time_s > patience_s else None, clock_s >= stretch.next_key_s
 
     def _drain(self) -> None:
-        self._match(self._decoder.drain())
+        self._decoded += self._decoder.drain()
+        self._match()
         while self._pending:
             self._give_up(heapq.heappop(self._pending)[1])
         if self._decoder.errors:
             self._damaged()
 
-    def _match(self, frames: list[Decoded]) -> None:
-        pending = self._pending
+    def _match(self) -> None:
+        pending, frames, self._decoded = self._pending, self._decoded, []
         for decoded in frames:
             if pending and decoded.token != pending[0][0] and decoded.token is not None:
                 if any(order == decoded.token for order, _ in pending):
@@ -100,6 +113,7 @@ class Run:
                     continue
             if pending:
                 self._pass_on(heapq.heappop(pending)[1], decoded)
+        self._worker.emit(self._lane, self.ahead)
 
     def _pass_on(self, step: Step, decoded: Decoded) -> None:
         track, index = self._track, step.index - self._phantoms
@@ -108,11 +122,9 @@ class Run:
             self._damaged()
         if step.wanted and not (track.shed_level and self._gate.thins(step.kind)):
             picture = self._decoder.picture(decoded)
-            self._worker.emit(
-                self._lane, track, (index, step.time_s), picture, (decoded.started_s, decoded.work_s), self.ahead
-            )
+            self._worker.add(track, index, step.time_s, picture, decoded.started_s, decoded.work_s)
         else:
-            self._meter.note(Span("decode", decoded.started_s, 0, decoded.work_s), track, index)
+            self._meter.note("decode", track, index, decoded.started_s, decoded.work_s)
             self._meter.drop(track, "degraded", step.wanted)
 
     def _give_up(self, step: Step) -> None:

@@ -5,7 +5,7 @@ import glob
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -13,16 +13,67 @@ from typing import Any, Literal
 from streampipe import checks
 from streampipe.checks import Checked, from_mapping, one_of, option
 from streampipe.config import TRANSPORTS, Options
-from streampipe.errors import ConfigError, bad_choice
+from streampipe.errors import ConfigError, SourceError, bad_choice
+from streampipe.pack_format import MANIFEST, read_manifest
 from streampipe.sources import urls
 from streampipe.sources.push import PushSource
 
-IMAGE_SUFFIXES = frozenset(".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .avif .ppm .pgm .heic .heif".split())
-VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .mov .3gp .mkv .webm .avi .ts .mts .m2ts .mpg .mpeg .vob .m2v .flv .wmv .asf .ogv .mxf .dv .nut .y4m .gif"
-    " .h264 .264 .avc .h265 .265 .hevc .ivf .obu .mjpeg .mjpg .dav".split()
+IMAGE_SUFFIXES = frozenset(
+    [
+        ".jpg",
+        ".jpeg",
+        ".jpe",
+        ".jfif",
+        ".png",
+        ".webp",
+        ".bmp",
+        ".tif",
+        ".tiff",
+        ".avif",
+        ".ppm",
+        ".pgm",
+        ".heic",
+        ".heif",
+    ]
 )
-PACK_MANIFEST = "pack.json"
+VIDEO_SUFFIXES = frozenset(
+    [
+        ".mp4",
+        ".m4v",
+        ".mov",
+        ".3gp",
+        ".mkv",
+        ".webm",
+        ".avi",
+        ".ts",
+        ".mts",
+        ".m2ts",
+        ".mpg",
+        ".mpeg",
+        ".vob",
+        ".m2v",
+        ".flv",
+        ".wmv",
+        ".asf",
+        ".ogv",
+        ".mxf",
+        ".dv",
+        ".nut",
+        ".y4m",
+        ".gif",
+        ".h264",
+        ".264",
+        ".avc",
+        ".h265",
+        ".265",
+        ".hevc",
+        ".ivf",
+        ".obu",
+        ".mjpeg",
+        ".mjpg",
+        ".dav",
+    ]
+)
 _CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
 _WEB_SCHEMES = ("http", "https")
 
@@ -56,6 +107,7 @@ class Entry:
     source: Source
     images: tuple[Path, ...] = field(default=(), repr=False)
     problem: str = ""  # why it is missing
+    number: int = 0  # among a pack's sources
     part: Any = None  # a share of a file, for one of several processes
 
     @property
@@ -86,9 +138,12 @@ def _natural(path: Path) -> list[Any]:
     ]
 
 
-def _collection(source: Source, name: str, paths: Iterable[Path], emptiness: str) -> list[Entry]:
+def collection(source: Source, name: str, paths: Iterable[Any], emptiness: str) -> list[Entry]:
     """A folder's or a glob's images are one source, and each of its videos is another."""
-    found = sorted((path for path in paths if not path.name.startswith(".") and not path.is_dir()), key=_natural)
+    found = sorted(
+        (path for path in paths if not path.name.startswith(".") and not (isinstance(path, Path) and path.is_dir())),
+        key=_natural,
+    )
     images = tuple(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
     videos = [path for path in found if path.suffix.lower() in VIDEO_SUFFIXES]
     entries = [Entry("images", name, source, images)] if images else []
@@ -98,10 +153,13 @@ def _collection(source: Source, name: str, paths: Iterable[Path], emptiness: str
 
 def _from_path(source: Source, path: Path) -> list[Entry]:
     name, source = Path(os.path.abspath(path)).name, dataclasses.replace(source, location=path)
-    if os.path.isfile(path / PACK_MANIFEST):
-        return [Entry("pack", name, source)]
+    if os.path.isfile(path / MANIFEST):
+        try:
+            return [Entry("pack", stored, source, number=i) for i, stored in enumerate(read_manifest(path)["sources"])]
+        except SourceError as error:
+            return [Entry("missing", name, source, problem=str(error).removeprefix(f"{path}: "))]
     if os.path.isdir(path):
-        return _collection(
+        return collection(
             source, name, path.glob("*"), "the folder has no videos or images (for subfolders, add /**/*)"
         )
     if str(path).startswith(("/dev/video", "/dev/v4l/")):
@@ -112,7 +170,7 @@ def _from_path(source: Source, path: Path) -> list[Entry]:
         return [Entry("video" if path.is_file() else "stream", name, source)]
     if glob.has_magic(str(path)):
         matches = map(Path, glob.glob(str(path), recursive=True))
-        return _collection(source, name, matches, "no such file, and as a pattern it matches no videos or images")
+        return collection(source, name, matches, "no such file, and as a pattern it matches no videos or images")
     return [Entry("missing", Path(shown(path)).name, source, problem="no such file or folder")]
 
 
@@ -180,7 +238,7 @@ def _told_apart(entries: list[Entry], taken: Collection[str]) -> list[Entry]:
     paths = {
         i: Path(os.path.abspath(entry.location))
         for i, entry in enumerate(entries)
-        if isinstance(entry.location, Path) and entry.source.name is None
+        if isinstance(entry.location, os.PathLike) and entry.source.name is None and entry.kind != "pack"
     }
     for depth in range(2, max((len(path.parts) for path in paths.values()), default=0)):
         counts = Counter(name for name, _ in {(names[i], path) for i, path in paths.items()})
@@ -198,8 +256,13 @@ def _told_apart(entries: list[Entry], taken: Collection[str]) -> list[Entry]:
     return [dataclasses.replace(entry, name=name) for entry, name in zip(entries, names, strict=True)]
 
 
-def resolve(given: Any, options: Options, taken: Collection[str] = ()) -> list[Entry]:
-    """Nothing is opened here. ``taken`` holds the names that are in use already."""
+def resolve(
+    given: Any,
+    options: Options,
+    taken: Collection[str] = (),
+    expand: Callable[[Source], list[Entry] | None] = lambda _: None,
+) -> list[Entry]:
+    """Nothing is opened here. ``taken`` holds the names in use already; ``expand`` may list a source in its own way."""
     if isinstance(given, list) and given and all(isinstance(each, Entry) for each in given):
         return given
     entries = []
@@ -207,12 +270,16 @@ def resolve(given: Any, options: Options, taken: Collection[str] = ()) -> list[E
         inherited = {
             key: getattr(options, key) for key in ("fps", "live", "loop", "transport") if getattr(source, key) is None
         }
-        expanded = _expand(dataclasses.replace(source, **inherited))
+        source = dataclasses.replace(source, **inherited)
+        expanded = expand(source) or _expand(source)
         if source.name is not None:
             name, several = shown(source.name), len(expanded) > 1
             expanded = [
                 dataclasses.replace(entry, name=f"{name}/{entry.name}" if several else name) for entry in expanded
             ]
+        for entry in expanded:
+            if entry.source.loop and (entry.kind == "pack" or options.start or options.end):
+                raise ConfigError(f"{entry.label}: loop plays a whole video or folder of images, with no start or end")
         entries += expanded
     if not entries:
         raise ConfigError("no source was given: pass a path, a folder, a glob, a URL or a camera number")

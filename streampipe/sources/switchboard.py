@@ -12,8 +12,6 @@ from streampipe.sources.playlist import Playlist
 from streampipe.sources.rig import Rig
 from streampipe.sources.spec import Entry
 
-_FIRST_CONNECTION_S = 6.0
-
 
 class Switchboard:
     def __init__(self, rig: Rig) -> None:
@@ -58,7 +56,7 @@ class Switchboard:
         with self._lock:
             waiting, self._unstarted = self._unstarted or [], None
             self._start(waiting)
-            if self._cameras:
+            if self._cameras and self._rig.options.connect_timeout:
                 self._rig.supervisor.start("watchdog", self._watch_first_connection)
 
     def unreached(self) -> list[str]:
@@ -67,12 +65,14 @@ class Switchboard:
             cameras = list(self._cameras.values())
         if any(track.read for track in self._rig.meter.tracks) or any(camera.ever_connected for camera in cameras):
             return []
-        return [camera.cause for camera in cameras if not camera.is_pipe]
+        return [camera.cause for camera in cameras if camera.reconnects]
 
     def _start(self, added: list[tuple[Entry, Track]]) -> None:
         fresh: list[Playlist] = []
         for entry, track in added:
-            if entry.kind in ("camera", "stream"):
+            if entry.kind in ("camera", "stream") or (
+                entry.kind == "video" and (entry.source.loop or entry.source.live)
+            ):
                 self._start_camera(entry, track)
             elif track.timed:
                 self._rig.meter.activate(track)
@@ -88,7 +88,7 @@ class Switchboard:
     def _start_camera(self, entry: Entry, track: Track, opened: Video | None = None) -> None:
         with self._lock:
             camera = self._cameras[track] = Camera(self._rig, entry, track, self._play_as_file)
-            self._outlets[track] = camera.outlet
+            self._outlets[track] = camera.decoding.outlet
         camera.start(opened)
 
     def _divert(self, entry: Entry, track: Track, video: Video) -> bool:
@@ -105,5 +105,5 @@ class Switchboard:
         playlist.start()
 
     def _watch_first_connection(self) -> None:
-        if not self._rig.supervisor.stopping.wait(_FIRST_CONNECTION_S) and (causes := self.unreached()):
+        if not self._rig.supervisor.stopping.wait(self._rig.options.connect_timeout) and (causes := self.unreached()):
             raise SourceError("; ".join(causes))

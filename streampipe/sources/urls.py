@@ -20,13 +20,18 @@ def _split(url: str) -> tuple[str, str, str]:
     return scheme.lower(), rest[: max(at, 0)], rest[at + 1 :]
 
 
+def escape(credential: str) -> str:
+    """Of a user name, a password, or the two with their colon."""
+    return quote(credential, safe=":")
+
+
 def for_ffmpeg(url: str) -> str:
     """With the user name and password escaped, unless they are already."""
     scheme, credentials, rest = _split(url)
     if not credentials or re.match(r"[^:/]*(:\d+)?/", credentials):  # The "@" is part of the path.
         return scheme + url[len(scheme) :]
     escaped = not re.search(r"%(?![0-9A-Fa-f]{2})|[@#?/ ]", credentials)
-    return f"{scheme}://{quote(credentials, safe=':%' if escaped else ':')}@{rest}"
+    return f"{scheme}://{quote(credentials, safe=':%') if escaped else escape(credentials)}@{rest}"
 
 
 def has_password(url: str) -> bool:

@@ -1,0 +1,3 @@
+from streampipe.cli import main
+
+main()

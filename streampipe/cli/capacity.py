@@ -1,0 +1,71 @@
+"""``streampipe capacity``."""
+
+import contextlib
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from streampipe import checks
+from streampipe.budget import Budget
+from streampipe.cli import options as flags
+from streampipe.cli.console import say
+from streampipe.errors import ConfigError
+
+
+def capacity(
+    source: Annotated[
+        str, typer.Argument(metavar="SOURCE", help="A clip from such a camera, or a URL that allows many connections.")
+    ],
+    budgets: flags.Budgets = None,
+    model: flags.Model = None,
+    fps: flags.Fps = None,
+    size: flags.Size = None,
+    batch_size: flags.BatchSize = None,
+    device: flags.Device = None,
+    decoder: flags.Decoder = None,
+    workers: flags.Workers = None,
+    seconds: Annotated[float, typer.Option(help="The length of a trial. The last one runs four times as long.")] = 8.0,
+    most: Annotated[int, typer.Option(help="Try no more cameras than this.")] = 1024,
+    as_json: flags.Json = False,
+) -> None:
+    """Find how many such cameras this machine holds within a total budget (default: 100ms)."""
+    options = flags.given(locals())
+    from streampipe.config import Options
+    from streampipe.sources.spec import Source, resolve
+
+    checks.positive("seconds", seconds), checks.whole(1, 1024)("most", most)
+    given = options.get("budgets", {})
+    budget_ms = given.get("total", Budget(100)).ms
+    options["budgets"] = {stage: Budget(budget.ms) for stage, budget in given.items()} | {"total": Budget(budget_ms)}
+    entry, *others = resolve(source, Options(**options))
+    if others or entry.kind in ("images", "pack") or source == "-":
+        raise ConfigError(f"{entry.label}: capacity needs one video file or one camera's URL")
+    from streampipe.capacity import Trial, search, try_cameras
+    from streampipe.models import prepare
+
+    def run(cameras: int, length_s: float) -> Trial:
+        trial = try_cameras(Source(entry.location, loop=entry.kind == "video"), cameras, length_s, options, detector)
+        figures = f"p99 {trial.p99_ms} ms, {trial.lost:.1%} lost, CPU {trial.cpu:.0%}"
+        say(
+            f"{cameras} camera{'s' * (cameras > 1)} for {length_s:g} s: {figures}: {'held' if trial.held else 'not held'}"
+        )
+        return trial
+
+    with contextlib.redirect_stdout(sys.stderr):
+        detector, options = prepare(model, None, options)
+        cameras, trials = search(run, seconds, most)
+    failed = [trial for trial in trials if not trial.held]
+    limit = min(failed, key=lambda trial: trial.cameras).limit if failed else "--most, not this machine"
+    if as_json:
+        print(
+            json.dumps(
+                {"cameras": cameras, "budget_ms": budget_ms, "limit": limit, "trials": [t._asdict() for t in trials]},
+                indent=2,
+            )
+        )
+    else:
+        print(
+            f"This machine holds {cameras} such camera{'s' * (cameras != 1)} within {budget_ms:g} ms. The limit is {limit}."
+        )

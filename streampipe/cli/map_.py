@@ -1,0 +1,64 @@
+"""``streampipe map``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streampipe import checks
+from streampipe.cli import options as flags
+from streampipe.cli.console import progress_bar, say
+from streampipe.errors import SourceError
+
+
+def map_archive(
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="A torchvision detector, a Hugging Face ID, or module:function.")
+    ],
+    output: Annotated[
+        Path, typer.Option(metavar="DIR", help="For the Parquet files. Run again to go on where it stopped.")
+    ],
+    sources: flags.Sources = None,
+    address: flags.Address = None,
+    threshold: flags.Threshold = None,
+    fps: flags.Fps = None,
+    size: flags.Size = None,
+    fit: flags.Fit = None,
+    normalize: flags.Normalize = None,
+    batch_size: flags.BatchSize = None,
+    device: flags.Device = None,
+    start: flags.Start = None,
+    end: flags.End = None,
+    color_matrix: flags.ColorMatrix = None,
+    workers: Annotated[int | None, typer.Option(help="Cores for each task. [default: 1]")] = None,
+    part_frames: Annotated[
+        int, typer.Option(help="A file is cut at the first safe keyframe after this many frames.")
+    ] = 600,
+) -> None:
+    """Run a detector over an archive with Ray, and write Parquet."""
+    options = flags.given(locals() | {"output": None})
+    from streampipe.config import Options
+    from streampipe.ray import require_ray
+    from streampipe.ray.cluster import connect
+
+    checked = Options(**options)
+    checks.whole(1, 10**9)("part_frames", part_frames)
+    require_ray()
+    ray = connect(address)
+    from streampipe.ray import mapping
+    from streampipe.ray.storage import list_entries
+
+    try:
+        with progress_bar() as update:
+            outcome = mapping.map_archive(
+                list_entries(sources or [], checked),
+                mapping.Job(model, threshold, options, part_frames),
+                output,
+                update,
+            )
+    finally:
+        ray.shutdown()
+    earlier = f"; {outcome.parts_before:,} were done already" if outcome.parts_before else ""
+    say(f"wrote {outcome.rows:,} rows in {outcome.parts:,} parts to {output}{earlier}")
+    if outcome.errors:
+        raise SourceError("these could not be read, or not whole:\n  " + "\n  ".join(outcome.errors))

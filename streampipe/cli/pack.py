@@ -1,0 +1,43 @@
+"""``streampipe pack``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from streampipe.cli import options as flags
+from streampipe.cli.console import progress_bar, say, with_progress
+from streampipe.errors import ConfigError
+
+
+def pack(
+    output: Annotated[Path, typer.Option(metavar="DIR", help="The pack to make.")],
+    sources: flags.Sources = None,
+    size: flags.Size = None,
+    fit: flags.Fit = None,
+    interpolation: flags.Interpolation = None,
+    antialias: flags.Antialias = None,
+    fps: flags.Fps = None,
+    start: flags.Start = None,
+    end: flags.End = None,
+    color_matrix: flags.ColorMatrix = None,
+    workers: flags.Workers = None,
+) -> None:
+    """Decode once: store resized uint8 frames in a form that NumPy can memory-map."""
+    options = flags.given(locals() | {"output": None})
+    from streampipe.config import Options
+    from streampipe.pack_format import check_free
+    from streampipe.sources.spec import resolve
+
+    entries = resolve(sources or [], Options(**options))
+    for entry in entries:
+        if entry.kind == "camera":
+            raise ConfigError(f"{entry.label}: a camera never ends, so it cannot be packed; record it first")
+    check_free(output)
+    from streampipe.pipeline import Pipeline
+    from streampipe.training.pack import STORED, write_pack
+
+    with progress_bar() as update, Pipeline(entries, **options, **STORED, live=False) as pipe:
+        write_pack(pipe, with_progress(pipe, pipe, update), output)
+    megabytes = sum(path.stat().st_size for path in output.iterdir()) / 1e6
+    say(f"packed {sum(track.delivered for track in pipe.tracks):,} frames into {output} ({megabytes:,.0f} MB)")

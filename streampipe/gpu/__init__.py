@@ -1,0 +1,1 @@
+"""Preprocessing and decoding on a GPU. Nothing here is imported unless ``device`` names one."""

@@ -1,0 +1,178 @@
+"""Cameras spread over Ray actors, each an ordinary pipeline with its model."""
+
+import contextlib
+import time
+import uuid
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from streampipe.errors import BudgetExceeded, ConfigError, SourceError, StreamPipeError
+from streampipe.ray.cluster import connect
+from streampipe.reporting.merge import merge
+from streampipe.reporting.report import Report
+from streampipe.runtime.events import log
+from streampipe.runtime.supervisor import Supervisor
+from streampipe.sources.spec import Entry
+from streampipe.text import file_stem
+
+_POLL_S = 1.0
+_STOP_S = 60.0
+# An actor asks for half a core and there are no more actors than cores, so half the cluster can take them all.
+_ACTOR_CPUS = 0.5
+
+
+class _Crew:
+    """Ray makes it anew, on any node, when its worker is lost."""
+
+    def __init__(
+        self, entries: list[Entry], options: dict[str, Any], model: str | None, threshold: float | None
+    ) -> None:
+        self._life, self._supervisor = uuid.uuid4().hex, Supervisor()
+        self._pipe: Any = None
+        self._over = self._stopping = False
+        self._supervisor.start("fleet", lambda: self._run(entries, options, model, threshold))
+
+    def _run(self, entries: list[Entry], options: dict[str, Any], name: str | None, threshold: float | None) -> None:
+        from streampipe.models import consume, prepare
+        from streampipe.pipeline import Pipeline
+
+        try:
+            model, options = prepare(name, threshold, options)
+            self._pipe = Pipeline(entries, **options | {"connect_timeout": None})  # Other actors' cameras may be up.
+            with self._pipe as pipe:
+                consume(pipe, () if self._stopping else pipe, model)
+        except Exception as error:
+            self._supervisor.abort(error)
+        self._over = True
+
+    def status(self) -> tuple[str, dict[str, Any] | None, bool, BaseException | None]:
+        return self._life, self._pipe and self._pipe.report().to_dict(), self._over, self._supervisor.error
+
+    def stop(self) -> tuple[str, dict[str, Any] | None, bool, BaseException | None]:
+        self._stopping = True
+        if self._pipe:
+            with contextlib.suppress(StreamPipeError):  # Its own thread sees the same error.
+                self._pipe.close()
+            self._supervisor.join(patient=True)
+        return self.status()
+
+
+def _own_outputs(entries: list[Entry], outputs: Any) -> list[Path]:
+    """Each node writes to its own disk, under names that would not clash on a shared one."""
+    paths = [
+        Path(path).absolute()
+        for path in (outputs if isinstance(outputs, list | tuple) else [outputs] if outputs else [])
+    ]
+    one_file = (".jsonl", ".mp4") if len(entries) == 1 else (".jsonl",)
+    return [
+        path.with_stem(f"{path.stem}-{file_stem(entries[0].name)}") if path.suffix.lower() in one_file else path
+        for path in paths
+    ]
+
+
+def _settled(report: dict[str, Any]) -> dict[str, Any]:
+    """What was in flight when a worker was last heard from counts as stopped."""
+    for source in report["sources"].values():
+        source["dropped"] = dict(
+            Counter(source["dropped"])
+            + Counter(stopped=source["read"] - source["delivered"] - sum(source["dropped"].values()))
+        )
+    return report
+
+
+class _Fleet:
+    def __init__(
+        self, ray: Any, entries: list[Entry], options: dict[str, Any], model: str | None, threshold: float | None
+    ) -> None:
+        self._ray = ray
+        resources, on_gpu = ray.cluster_resources(), str(options.get("device", "cpu")).startswith("cuda")
+        if on_gpu and not resources.get("GPU"):
+            raise ConfigError(f"device {options['device']!r} needs a GPU, and the cluster has none")
+        count = max(min(len(entries), int(resources.get("GPU" if on_gpu else "CPU", 1))), 1)
+        crew = ray.remote(num_cpus=_ACTOR_CPUS, num_gpus=0.5 * on_gpu, max_restarts=-1, scheduling_strategy="SPREAD")(
+            _Crew
+        )
+        shared = {"workers": max(int(resources.get("CPU", 1)) // count, 1), **options, "duration": None}
+        crews = [entries[number::count] for number in range(count)]
+        self.actors = [
+            crew.remote(own, shared | {"output": _own_outputs(own, options.get("output"))}, model, threshold)
+            for own in crews
+        ]
+        self.over: set[Any] = set()
+        self.errors: list[BaseException] = []
+        self._lives: dict[str, tuple[float, dict[str, Any]]] = {}  # when each began, and its last report
+        self._last_life: dict[Any, str] = {}
+        self._asked: dict[Any, Any] = {}
+        self._told = Counter[str]()
+
+    @property
+    def began_s(self) -> float | None:
+        return min((began_s for began_s, _ in self._lives.values()), default=None)
+
+    def poll(self, method: str, timeout_s: float) -> None:
+        if method == "stop":
+            self._asked = {}
+        self._asked |= {
+            getattr(actor, method).remote(): actor for actor in self.actors if actor not in self._asked.values()
+        }
+        for ready in self._ray.wait(list(self._asked), num_returns=len(self._asked), timeout=timeout_s)[0]:
+            actor = self._asked.pop(ready)
+            with contextlib.suppress(self._ray.exceptions.RayActorError):  # Ray is bringing it back.
+                self._note(actor, *self._ray.get(ready))
+
+    def _note(
+        self, actor: Any, life: str, report: dict[str, Any] | None, over: bool, error: BaseException | None
+    ) -> None:
+        if over and actor not in self.over:
+            self.over.add(actor)
+            self.errors += [error] if error else []
+        if not report or not report["duration_s"]:
+            return
+        if self._last_life.get(actor, life) != life:
+            log.warning("a worker was lost, and another has taken over %s", ", ".join(report["sources"]))
+        self._last_life[actor] = life
+        self._lives[life] = self._lives.get(life, (time.monotonic() - report["duration_s"],))[0], report
+        fresh = sum(report["event_counts"].values()) - self._told[life]
+        for event in report["events"][-fresh:] if fresh else []:
+            (log.info if event["kind"] in ("connected", "recovered") else log.warning)("%s", event["message"])
+        self._told[life] += fresh
+
+    def report(self) -> Report:
+        lives = sorted(self._lives.values(), key=lambda life: life[0])
+        merged = merge([_settled(report) for _, report in lives], [began_s - lives[0][0] for began_s, _ in lives])
+        for name, count in Counter(name for _, report in lives for name in report["sources"]).items():
+            merged["sources"][name]["reconnects"] += count - 1
+        return Report(merged)
+
+
+def run_fleet(
+    entries: list[Entry], options: dict[str, Any], model: str | None, threshold: float | None, address: str
+) -> tuple[Report, BaseException | None]:
+    if wrong := [name for name in ("serve", "trace") if options.get(name)]:
+        raise ConfigError(f"{wrong[0]} works in one process, so not with --address")
+    ray = connect(address)
+    from streampipe.ray.storage import absolute
+
+    fleet = _Fleet(ray, [absolute(entry) for entry in entries], options, model, threshold)
+    interrupt, duration_s = None, options.get("duration") or float("inf")
+    try:
+        while len(fleet.over) < len(fleet.actors) and all(isinstance(error, SourceError) for error in fleet.errors):
+            fleet.poll("status", _POLL_S)
+            if (left_s := duration_s - (time.monotonic() - (fleet.began_s or time.monotonic()))) <= 0:
+                break
+            time.sleep(min(_POLL_S, left_s))
+    except KeyboardInterrupt as error:
+        interrupt = error
+    fleet.poll("stop", _STOP_S)
+    ray.shutdown()
+    report, errors = fleet.report(), sorted(fleet.errors, key=lambda error: not isinstance(error, BudgetExceeded))
+    if errors and all(isinstance(error, SourceError) for error in errors):
+        errors = [SourceError("\n  ".join(map(str, errors)))]
+    if not errors and not any(source["read"] for source in report.to_dict()["sources"].values()):
+        errors = [
+            SourceError(
+                "no source gave a frame: " + "; ".join(event["message"] for event in report.to_dict()["events"][-5:])
+            )
+        ]
+    return report, interrupt or (errors[0] if errors else None)

@@ -1,0 +1,99 @@
+"""Video as a Ray Dataset."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow
+import ray
+from ray.data import Datasource, ReadTask
+from ray.data.block import BlockMetadata
+from ray.data.extensions import ArrowTensorArray
+
+from streampipe.checks import from_mapping
+from streampipe.config import Options
+from streampipe.errors import ConfigError, SourceError
+from streampipe.pipeline import Pipeline
+from streampipe.ray.cluster import task_cores
+from streampipe.ray.storage import cut, list_entries, opened, state_of
+from streampipe.sources.spec import Entry
+
+_NOT_FOR_DATASETS = ("batch_size", "realtime", "loop", "live", "output", "serve", "trace", "duration")
+_TASKS_PER_CORE = 4
+_LEAST_FRAMES, _MOST_BYTES = 60, 128 << 20  # in one part of a file
+_BLOCK_BYTES = 64 << 20
+
+
+def _blocks(entries: list[Entry], options: dict[str, Any]) -> Iterator[pyarrow.Table]:
+    size = from_mapping(Options, options).size or (1080, 1920)
+    batch_size = min(max(_BLOCK_BYTES // (12 * size[0] * size[1]), 1), 256)
+    for entry in entries:
+        with opened(entry) as local:
+            for batch in Pipeline(
+                [local], **{"workers": task_cores(), **options}, batch_size=batch_size, pin_memory=False
+            ):
+                yield pyarrow.table(
+                    {
+                        "image": ArrowTensorArray.from_numpy(batch.tensor.cpu().numpy()),
+                        "source": [frame.source for frame in batch.frames],
+                        "index": np.array([frame.index for frame in batch.frames], np.int64),
+                        "time_s": [frame.time_s for frame in batch.frames],
+                    }
+                )
+
+
+def _is_enough(part_bytes: float, frames: int, nbytes: int) -> bool:
+    return frames >= _LEAST_FRAMES and nbytes >= part_bytes
+
+
+class _Videos(Datasource):
+    def __init__(self, tasks: list[list[Entry]], options: dict[str, Any]) -> None:
+        super().__init__()
+        self._tasks, self._options = tasks, options
+
+    def get_name(self) -> str:
+        return "Video"
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, *_: Any, **__: Any) -> list[ReadTask]:
+        unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        return [ReadTask(partial(_blocks, entries, self._options), unknown) for entries in self._tasks]
+
+
+def read(sources: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Dataset:
+    checked = from_mapping(Options, options)
+    if wrong := [name for name in _NOT_FOR_DATASETS if options.get(name)] + ["dtype='bfloat16'"] * (
+        checked.dtype == "bfloat16"
+    ):
+        raise ConfigError(f"{wrong[0]} does not apply to a Ray Dataset")
+    entries = list_entries(sources, checked, filesystem)
+    for entry in entries:
+        if entry.kind == "missing":
+            raise SourceError(f"{entry.label}: {entry.problem}")
+    if not ray.is_initialized():
+        ray.init()
+    sizes = [sum(size for size, _ in state_of(entry)) for entry in entries]
+    part_bytes = min(sum(sizes) / (_TASKS_PER_CORE * max(ray.cluster_resources().get("CPU", 1), 1)), _MOST_BYTES)
+    span = {"start": checked.start, "end": checked.end}
+    cutter = ray.remote(cut)
+    cutting = [
+        cutter.remote(entry, span, partial(_is_enough, part_bytes)) if size > 1.5 * part_bytes else None
+        for entry, size in zip(entries, sizes, strict=True)
+    ]
+
+    # Small files share a task.
+    tasks: list[list[Entry]] = []
+    filled = part_bytes
+    for entry, size, pending in zip(entries, sizes, cutting, strict=True):
+        if pending is not None:
+            tasks, filled = tasks + [[part] for part in ray.get(pending)], part_bytes
+        elif filled >= part_bytes:
+            tasks.append([entry])
+            filled = size
+        else:
+            tasks[-1].append(entry)
+            filled += size
+    return ray.data.read_datasource(_Videos(tasks, options), override_num_blocks=len(tasks))

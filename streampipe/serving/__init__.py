@@ -1,0 +1,1 @@
+"""``serve``: metrics, a health check and a live page."""

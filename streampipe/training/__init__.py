@@ -1,0 +1,1 @@
+"""Single pictures, datasets and packs, for training."""

@@ -1,0 +1,143 @@
+"""Frames as a torch ``IterableDataset``."""
+
+import dataclasses
+import heapq
+import os
+import random
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from streampipe.checks import from_mapping, whole
+from streampipe.config import Options
+from streampipe.errors import ConfigError, SourceError
+from streampipe.pipeline import Pipeline
+from streampipe.runtime.limits import usable_cores
+from streampipe.sources.parts import EveryNth
+from streampipe.sources.spec import Entry, resolve
+
+Sample = dict[str, Any]
+
+_NOT_FOR_DATASETS = ("batch_size", "realtime", "loop", "live", "output", "serve", "trace", "duration")
+_SHUFFLE_BYTES = 256 << 20
+_MOST_SHUFFLED = 4096
+_BATCH = 8  # inside: it shares out the cost of a hand-over
+
+
+def _world() -> tuple[int, int] | None:
+    distributed = torch.distributed
+    return (
+        (distributed.get_rank(), distributed.get_world_size())
+        if distributed.is_available() and distributed.is_initialized()
+        else None
+    )
+
+
+def _share(entries: list[Entry], sizes: list[int], shard: int, shards: int) -> list[Entry]:
+    """Small files go whole to the shard that has least; what is too large for that is split among all."""
+    if shards == 1:
+        return list(entries)
+    loads, mine, largest = [(0, number) for number in range(shards)], [], sum(sizes) / (4 * shards)
+    for number, (entry, size) in enumerate(zip(entries, sizes, strict=True)):
+        if size > largest or len(entry.images) > 1 or entry.kind == "pack":
+            mine.append(dataclasses.replace(entry, part=EveryNth(shard + number, shards)))
+        else:
+            load, least = loads[0]
+            heapq.heapreplace(loads, (load + size + 1, least))
+            mine += [entry] * (least == shard)
+    return mine
+
+
+class FrameDataset(torch.utils.data.IterableDataset[Sample]):
+    """Dicts of ``image``, ``source``, ``index`` and ``time_s``: every frame once an epoch, across all workers and ranks.
+
+    ``shuffle`` mixes the order of the files, and the frames within a buffer; a number sets that buffer's length.
+    ``rank`` and ``world_size`` default to those of ``torch.distributed``. The other options are ``Pipeline``'s.
+    """
+
+    def __init__(
+        self,
+        sources: Any,
+        *,
+        shuffle: bool | int = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        for name in _NOT_FOR_DATASETS:
+            if options.get(name):
+                raise ConfigError(
+                    f"{name} does not apply to a FrameDataset" + "; give it to the DataLoader" * (name == "batch_size")
+                )
+        self._options, self._shuffle = (
+            options,
+            shuffle if isinstance(shuffle, bool) else whole(1, 10**7)("shuffle", shuffle),
+        )
+        self._entries = resolve(sources, from_mapping(Options, options))
+        for entry in self._entries:
+            if entry.kind == "missing":
+                raise SourceError(f"{entry.label}: {entry.problem}")
+            if entry.kind not in ("video", "images", "pack"):
+                raise ConfigError(f"{entry.label}: a dataset needs files, which can be read again; use a Pipeline")
+        self._sizes = [
+            os.path.getsize(e.location) if e.kind == "video" and isinstance(e.location, Path) else 0
+            for e in self._entries
+        ]
+        self._given = None
+        if (rank, world_size) != (None, None):
+            size = whole(1, 10**6)("world_size", world_size)
+            self._given = whole(0, size - 1)("rank", rank), size
+        self._world = _world()
+        self._epoch = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned worker is no member of the process group, so it is told its rank."""
+        return self.__dict__ | {"_world": _world() or self._world}
+
+    def set_epoch(self, epoch: int) -> None:
+        """With ``seed``, call this before each epoch for other random draws than the last one's."""
+        self._epoch = epoch
+
+    def __iter__(self) -> Iterator[Sample]:
+        rank, ranks = self._given or _world() or self._world or (0, 1)
+        worker = torch.utils.data.get_worker_info()
+        number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
+        entries = _share(self._entries, self._sizes, rank * workers + number, ranks * workers)
+        seed = self._options.get("seed")
+        # Without a seed, torch's generator decides, which a DataLoader seeds anew for each worker and epoch.
+        draws = random.Random(f"{int(torch.randint(2**62, ())) if seed is None else seed} {self._epoch}")
+        self._epoch += 1
+        processes = workers * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        options = {"workers": max(usable_cores() // processes, 1), **self._options, "seed": draws.getrandbits(62)}
+        if not self._shuffle:
+            return _samples(entries, options | {"batch_size": _BATCH})
+        draws.seed(f"{draws.random()} {rank} {number}")
+        draws.shuffle(entries)
+        # One frame a batch, or each frame in the buffer would keep its whole batch's memory.
+        return _shuffled(_samples(entries, options), None if self._shuffle is True else self._shuffle, draws)
+
+
+def _samples(entries: list[Entry], options: dict[str, Any]) -> Iterator[Sample]:
+    for batch in Pipeline(entries, **options) if entries else ():
+        for image, frame in zip(batch.tensor, batch.frames, strict=True):
+            yield {"image": image, "source": frame.source, "index": frame.index, "time_s": frame.time_s}
+
+
+def _shuffled(samples: Iterator[Sample], length: int | None, draws: random.Random) -> Iterator[Sample]:
+    buffer: list[Sample] = []
+    failure = None
+    try:
+        for sample in samples:
+            buffer.append(sample)
+            if len(buffer) >= (length or min(_SHUFFLE_BYTES / max(sample["image"].nbytes, 1), _MOST_SHUFFLED)):
+                i = draws.randrange(len(buffer))
+                buffer[i], buffer[-1] = buffer[-1], buffer[i]
+                yield buffer.pop()
+    except SourceError as error:  # It comes after the last frame, so the buffer is still owed.
+        failure = error
+    draws.shuffle(buffer)
+    yield from buffer
+    if failure:
+        raise failure

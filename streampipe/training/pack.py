@@ -1,0 +1,65 @@
+"""Packs from Python: making one, and reading it as a random-access ``Dataset``."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from streampipe.errors import SourceError
+from streampipe.frame import Batch
+from streampipe.pack_format import PackReader, PackWriter, check_free
+from streampipe.pipeline import Pipeline
+from streampipe.sources.packs import stored_picture
+from streampipe.training.single import Preprocess
+
+STORED: dict[str, Any] = {"dtype": "uint8", "layout": "hwc", "batch_size": 8, "pin_memory": False}
+_RECORDED = ("size", "fit", "interpolation", "antialias", "fps", "start", "end")
+
+
+def write_pack(pipe: Pipeline, batches: Iterable[Batch], folder: Path) -> None:
+    """``pipe`` has the ``STORED`` options. If a source is damaged, what could be read is kept, and then the error is raised."""
+    check_free(folder)
+    writer, failure = PackWriter(Path(os.path.abspath(folder))), None
+    try:
+        try:
+            for batch in batches:
+                for image, frame in zip(batch.tensor.numpy(), batch.frames, strict=True):
+                    writer.add(frame.source, frame.index, frame.time_s, image, frame.size)
+        except SourceError as error:
+            failure = error
+        if len(writer):
+            options = pipe.options.describe()
+            writer.commit({"options": {name: options[name] for name in _RECORDED}})
+        if failure or not len(writer):
+            raise failure or SourceError(f"{folder}: no frames were chosen, so no pack was made")
+    finally:
+        writer.discard()
+
+
+class Pack(torch.utils.data.Dataset[dict[str, Any]]):
+    """``Pack(folder)[i]`` is a dict of ``image``, ``source``, ``index`` and ``time_s``.
+
+    The options are ``Preprocess``'s, except that ``size`` defaults to the stored size.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], **options: Any) -> None:
+        self._folder, self._options = Path(folder), options
+        self._reader = PackReader(self._folder)
+        self._preprocess = Preprocess(**({"size": None} | options))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopened, (self._folder, self._options)
+
+    def __len__(self) -> int:
+        return len(self._reader.rows)
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        source, index, time_s, offset, shape, _ = self._reader.rows[number].tolist()
+        image = self._preprocess(stored_picture(self._reader.frame(offset, shape.tolist())))
+        return {"image": image, "source": self._reader.manifest["sources"][source], "index": index, "time_s": time_s}
+
+
+def _reopened(folder: Path, options: dict[str, Any]) -> Pack:
+    return Pack(folder, **options)

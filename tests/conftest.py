@@ -1,0 +1,69 @@
+import itertools
+import os
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from tests.support import missing, needs_program
+from tools.cameras import CameraServer, wait_until
+from tools.clips import write_clip
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        (pytest.fail if os.environ.get("STREAMPIPE_REQUIRE_CUDA") else pytest.skip)("needs an NVIDIA GPU")
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    yield
+    wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("streampipe")], "threads to end", 8)
+
+
+@pytest.fixture
+def clip(tmp_path):
+    """Makes a clip: ``clip("name.mp4", frames, ...)``."""
+    numbers = itertools.count()
+    return lambda name=None, *arguments, **settings: write_clip(
+        tmp_path / (name or f"clip{next(numbers)}.mp4"), *arguments, **settings
+    )
+
+
+@pytest.fixture(scope="session")
+def short(tmp_path_factory):
+    """Sixty numbered frames at 30 fps, with B-frames and a keyframe every ten."""
+    return write_clip(tmp_path_factory.mktemp("clips") / "short.mp4", 60, options={"g": "10", "sc_threshold": "0"})
+
+
+@pytest.fixture(scope="session")
+def camera_clip(tmp_path_factory):
+    """Ten seconds as a camera encodes them, large enough that a frame takes several network packets."""
+    options = {"g": "15", "bf": "0", "sc_threshold": "0", "preset": "ultrafast"}
+    return write_clip(tmp_path_factory.mktemp("clips") / "camera.mp4", 300, (240, 320), options=options)
+
+
+@pytest.fixture
+def server(tmp_path):
+    needs_program("mediamtx", "ffmpeg")
+    with CameraServer(tmp_path, password="p@ss#w0rd") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    if "STREAMPIPE_CORPUS" not in os.environ:
+        pytest.skip("set STREAMPIPE_CORPUS to a folder of real files")
+    folder = Path(os.environ["STREAMPIPE_CORPUS"])
+    if not folder.is_dir():
+        missing(f"the corpus at {folder}")
+    return folder
