@@ -102,6 +102,14 @@ def _through(table: Any, position: Any) -> Any:
     return tl.load(table + (tl.minimum(position, 1.0) * (_TABLE - 1) + 0.5).to(tl.int32))
 
 
+@triton.jit
+def _between(table: Any, position: Any) -> Any:
+    steps = position * (_TABLE - 1)
+    step = steps.to(tl.int32)
+    below = tl.load(table + step)
+    return below + (steps - step.to(tl.float32)) * (tl.load(table + step + 1) - below)
+
+
 @triton.jit(do_not_specialize=["height", "width"])
 def _convert(
     rows: Any,
@@ -129,14 +137,15 @@ def _convert(
     if tl.load(wholes + 5) != 0:
         to_rgb = floats + tl.load(wholes + 5)
         gamut, light = to_rgb + 12, to_rgb + 24
-        p = _through(light, _mixed(to_rgb, a, b, c))
-        q = _through(light, _mixed(to_rgb + 4, a, b, c))
-        r = _through(light, _mixed(to_rgb + 8, a, b, c))
+        gains, signal = light + _TABLE + 1, light + 2 * _TABLE + 1
+        p = _between(light, _mixed(to_rgb, a, b, c))
+        q = _between(light, _mixed(to_rgb + 4, a, b, c))
+        r = _between(light, _mixed(to_rgb + 8, a, b, c))
         red, green, blue = _mixed(gamut, p, q, r), _mixed(gamut + 4, p, q, r), _mixed(gamut + 8, p, q, r)
-        gain = _through(light + _TABLE, tl.sqrt(tl.maximum(tl.maximum(red, green), blue)))
-        a = _through(light + 2 * _TABLE, tl.sqrt(red * gain))
-        b = _through(light + 2 * _TABLE, tl.sqrt(green * gain))
-        c = _through(light + 2 * _TABLE, tl.sqrt(blue * gain))
+        gain = _through(gains, tl.sqrt(tl.maximum(tl.maximum(red, green), blue)))
+        a = _through(signal, tl.sqrt(red * gain))
+        b = _through(signal, tl.sqrt(green * gain))
+        c = _through(signal, tl.sqrt(blue * gain))
 
     frame = out + tl.program_id(1).to(tl.int64) * CHANNELS * height * width
     for k in tl.static_range(CHANNELS):

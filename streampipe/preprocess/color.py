@@ -63,9 +63,9 @@ def channel_matrix(color: Color, components: int, channels: str) -> Matrix:
 
 
 class ToneMap(NamedTuple):
-    """From HDR signal to SDR signal. Each table has ``TABLE_STEPS + 1`` entries over 0..1.
+    """From HDR signal to SDR signal. Each table has ``TABLE_STEPS + 1`` entries over 0..1; ``light`` has one more, to interpolate to.
 
-    ``light[signal]`` is taken through ``gamut``, multiplied by ``gain[sqrt(its largest channel)]``,
+    ``light[signal]``, interpolated, is taken through ``gamut``, multiplied by ``gain[sqrt(its largest channel)]``,
     and encoded by ``signal[sqrt(light)]``. Square roots give the shadows their share of each table.
     """
 
@@ -99,5 +99,5 @@ def tone_map(color: Color) -> ToneMap:
     rolled = np.minimum(shown, _KNEE) + excess / (1 + excess * (1 / room - 1 / most))
     light = (_hlg_light if color.transfer == "hlg" else _pq_light)(steps)
     signal = steps ** (2 / 2.4)  # the inverse of a BT.1886 display
-    tables = _to_rgb(color), light, _BT2020_TO_BT709, rolled / largest, signal
+    tables = _to_rgb(color), np.append(light, light[-1]), _BT2020_TO_BT709, rolled / largest, signal
     return ToneMap(*(np.array(table, np.float32) for table in tables))

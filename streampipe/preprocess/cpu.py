@@ -24,15 +24,16 @@ class Kernel:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self._tables: list[NDArray[np.void]] = []  # kept alive: the program holds only their addresses
         self._is_narrow = plan.format.shapes[-1][1] < LANES
         length = len(plan.columns[0].first)
         pitch = (length // LANES + 2 | 1) * LANES  # An odd number of cache lines keeps a band's rows in different sets.
         columns, grey = plan.placement.size[1], plan.grey
         padding = np.tile(grey, (columns + LANES, 1))
         order = np.add.outer(np.arange(columns + LANES), np.arange(len(grey)) * (columns + 2 * LANES)).ravel()
+        components, rounds = self._components()
         self._program = Program(
-            components=np.array(self._components(), np.intp),
+            components=components,
+            rounds=rounds,
             rows=plan.rows,
             content=plan.content,
             columns=columns,
@@ -46,8 +47,8 @@ class Kernel:
             order=(4 * order).astype(np.uint32),
         )
 
-    def _components(self) -> list[Any]:
-        plan, tables, components = self.plan, self._tables, []
+    def _components(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
+        plan, tables, components = self.plan, bytearray(), []
         sample_bytes = np.dtype(plan.format.sample).itemsize
         for plane, (_, columns, step) in enumerate(plan.format.shapes):
             rows, taps = plan.rows[min(plane, 1)], plan.columns[min(plane, 1)]
@@ -55,12 +56,11 @@ class Kernel:
             stop = max(min(int(taps.first.max()) + len(taps.weights), columns) * step, LANES)
             start = min(int(taps.first.min()) * step, stop - LANES)
             for offset in range(step):
-                table = (
-                    tables[-1] if plane == 2 else make_rounds(taps, offset, step, 2 if preblend else sample_bytes, stop)
-                )
-                tables.append(table)
-                components.append((plane, sample_bytes, preblend, start, stop, table.ctypes.data, table.shape[1]))
-        return components if len(plan.levels) == 4 else components[:3]
+                if plane < 2:  # The third plane is filtered like the second.
+                    table = make_rounds(taps, offset, step, 2 if preblend else sample_bytes, stop)
+                    tables += table.tobytes()
+                components.append((plane, sample_bytes, preblend, start, stop, len(tables) - table.nbytes, table.shape[1]))
+        return np.array(components[: max(len(plan.levels), 3)], np.intp), np.frombuffer(tables, np.uint8)
 
     def bind(self, picture: Picture, out: NDArray[Any]) -> Callable[[], object]:
         """The call that fills ``out``, a contiguous array of ``plan.shape`` in the plan's storage type.

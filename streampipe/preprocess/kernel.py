@@ -27,7 +27,7 @@ F32 = np.float32
 STORAGE = {"float32": np.float32, "uint8": np.uint8, "float16": np.uint16, "bfloat16": np.int16}
 
 # The columns of ``Program.components``. Samples START to STOP of a row are what the horizontal filter reads.
-PLANE, SAMPLE_BYTES, PREBLEND, START, STOP, ROUNDS_ADDRESS, ROUNDS = range(7)
+PLANE, SAMPLE_BYTES, PREBLEND, START, STOP, FIRST_ROUND, ROUNDS = range(7)
 
 _ROUND_BYTES = lanes.ROUND.itemsize
 _BAND = 384  # lines of a rotated picture that are turned at a time
@@ -37,6 +37,7 @@ class Program(NamedTuple):
     """A plan, laid out for ``convert``."""
 
     components: Array
+    rounds: Array  # the bytes of every component's horizontal filter
     rows: tuple[Taps, Taps]  # for the first plane, and for the others
     content: tuple[int, int, int, int]  # top, left, height, width
     columns: int  # of the tensor
@@ -97,15 +98,14 @@ def _resize(
     length: int,
     rows: tuple[int, int, int, int],
     share: float,
-    component: Array,
-    pad: tuple[Array, int, float],
+    component: Array, tables: int, pad: tuple[Array, int, float],
 ) -> None:
     """Filter two rows (``share`` is the lower one's) into a line of floats, in the samples' own units.
 
     Meanwhile it fetches the rows of a later line and writes a row of padding, which the arithmetic hides.
     """
     (upper, stride, ahead, ahead_bytes), (out, position, grey) = rows, pad
-    size, table, rounds = component[SAMPLE_BYTES], component[ROUNDS_ADDRESS], component[ROUNDS]
+    size, table, rounds = component[SAMPLE_BYTES], tables + component[FIRST_ROUND], component[ROUNDS]
     unit = 1 / (257 if size == 1 else 1 if size == 2 else 65535)
     high, low = splat((1 - share) * unit / lanes.WEIGHT_ONE), splat(share * unit / lanes.WEIGHT_ONE)
     advance = ahead_bytes * LANES // length + 1
@@ -155,13 +155,20 @@ def _through(table: Array, position: Lanes) -> Lanes:
     return lanes.look_up(table.ctypes.data, lanes.smaller(position, splat(1)) * splat(TABLE_STEPS) + splat(0.5))
 
 
+@_inline
+def _between(table: Array, position: Lanes) -> Lanes:
+    position = position * splat(TABLE_STEPS)
+    below, above = lanes.look_up(table.ctypes.data, position), lanes.look_up(table.ctypes.data + 4, position)
+    return below + lanes.fraction(position) * (above + splat(-1) * below)
+
+
 @_step
 def _tone_map(lines: Array, tone: ToneMap) -> None:
     """Turn the three lines into SDR red, green and blue."""
     pitch = lines.strides[0]
     for x in range(np.intp(lines.ctypes.data), np.intp(lines.ctypes.data) + pitch, 4 * LANES):
         r, g, b = _mix_all(tone.to_rgb, load(x), load(x + pitch), load(x + 2 * pitch))
-        r, g, b = _mix_all(tone.gamut, _through(tone.light, r), _through(tone.light, g), _through(tone.light, b))
+        r, g, b = _mix_all(tone.gamut, _between(tone.light, r), _between(tone.light, g), _between(tone.light, b))
         gain = _through(tone.gain, lanes.root(lanes.larger(lanes.larger(r, g), b)))
         store(x, _through(tone.signal, lanes.root(r * gain)))
         store(x + pitch, _through(tone.signal, lanes.root(g * gain)))
@@ -263,7 +270,7 @@ def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended
         position = (k * out.shape[1] + bar) * out.shape[2] if bar >= 0 and k < len(out) else -1
         pad = out, position, program.grey[min(k, len(out) - 1)]
         length = program.content[2] if program.transposed else program.content[3]
-        _resize(_at(lines, k), length, (upper, stride, ahead, ahead_bytes), share, component, pad)
+        _resize(_at(lines, k), length, (upper, stride, ahead, ahead_bytes), share, component, _at(program.rounds, np.intp(0)), pad)
     if len(program.tone.light):
         _tone_map(lines, program.tone)
 

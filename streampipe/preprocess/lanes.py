@@ -159,6 +159,11 @@ def gather(builder: Any, table: Any, offsets: Any) -> Any:
     )
 
 
+@_operation(_LANES, _LANES)
+def fraction(builder: Any, value: Any) -> Any:
+    return builder.fsub(value, builder.sitofp(builder.fptosi(value, _INTS), _FLOATS))
+
+
 @_operation(_LANES, _ADDRESS, _LANES)
 def look_up(builder: Any, table: Any, positions: Any) -> Any:
     """The floats of ``table`` at ``positions``, rounded down."""

@@ -29,7 +29,8 @@ def _tone_mapped(yuv: torch.Tensor, tone: ToneMap) -> torch.Tensor:
     def through(table: Any, positions: torch.Tensor) -> torch.Tensor:
         return torch.from_numpy(table).to(yuv.device)[(positions.clamp(max=1) * TABLE_STEPS + 0.5).long()]
 
-    light = _mixed(through(tone.light, _mixed(yuv, tone.to_rgb)), tone.gamut)
+    table, steps = torch.from_numpy(tone.light).to(yuv.device), _mixed(yuv, tone.to_rgb) * TABLE_STEPS
+    light = _mixed(torch.lerp(table[steps.long()], table[steps.long() + 1], steps.frac()), tone.gamut)
     return through(tone.signal, (light * through(tone.gain, light.amax(-1, keepdim=True).sqrt())).sqrt())
 
 

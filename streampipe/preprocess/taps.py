@@ -4,6 +4,7 @@ Cropping, mirroring, pixel aspect and chroma subsampling all fold into these tab
 so the kernels that read them know of none of it.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -52,11 +53,11 @@ _FILTERS = {
 }
 
 
-def _filtered(positions: Floats, step: float, length: int, interpolation: str, antialias: bool) -> Sparse:
-    """Taps over ``length`` samples for the outputs at ``positions``, each ``step`` samples wide."""
-    centres = ((positions + 0.5) * step)[:, None]
+def _filtered(edges: Floats, step: float, length: int, interpolation: str, antialias: bool) -> Sparse:
+    """Taps over ``length`` samples for the outputs that begin at ``edges`` and are ``step`` samples wide."""
+    centres = edges[:, None] + step / 2
     if interpolation == "nearest":
-        nearest = np.floor(centres if antialias else positions[:, None] * step).astype(np.int64)
+        nearest = np.floor(centres if antialias else edges[:, None]).astype(np.int64)
         return np.minimum(nearest, length - 1), np.ones_like(centres)
     if interpolation == "area":
         samples = np.floor(centres - step / 2).astype(np.int64) + np.arange(int(step) + 2)
@@ -110,10 +111,11 @@ def make_taps(
 
     A weight of zero may point past the plane's end; every other tap is inside it.
     """
-    start = min(round(axis.window_start * stored / displayed), stored - 1)
-    length = min(max(1, round(axis.window * stored / displayed)), stored - start)
-    positions = np.arange(axis.cut, axis.cut + axis.visible, dtype=np.float64)
-    samples, weights = _filtered(positions, length / axis.resized, length, interpolation, antialias)
+    # With pixels that are not square, a window's edges may fall inside stored samples.
+    low, high = (edge * stored / displayed for edge in (axis.window_start, axis.window_start + axis.window))
+    start, step = int(low), (high - low) / axis.resized
+    edges = low - start + np.arange(axis.cut, axis.cut + axis.visible) * step
+    samples, weights = _filtered(edges, step, math.ceil(high) - start, interpolation, antialias)
     luma = (stored - 1 - start - samples if flip else start + samples), weights
     if subsampling == 1:
         return (_packed(luma),) * 2

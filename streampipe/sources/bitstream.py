@@ -41,6 +41,7 @@ class Bitstream:
         self._key = Kind(key=True, entry=entry, droppable=all_keyframes)
         self._all_keyframes = all_keyframes
         self.splittable = entry is Entry.CLEAN
+        self.may_reorder = not self.splittable  # without the decoder's set-up saying so
 
     def classify(self, packet: Any) -> Kind:
         return self._key if packet.is_keyframe or self._all_keyframes else Kind(droppable=packet.is_disposable)
@@ -196,6 +197,7 @@ class _H264(_NalUnits):
                     scale = scale and (scale + bits.signed_golomb()) % 256
         self._number_bits = bits.golomb() + 4
         order_type = bits.golomb()
+        self.may_reorder = profile != 66 and order_type != 2  # Baseline has no B-frames, and type 2 cannot number them.
         if order_type == 0:
             bits.golomb()
         elif order_type == 1:

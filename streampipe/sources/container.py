@@ -100,6 +100,15 @@ class Video:
     def interlaced(self) -> bool:
         return self._declared_interlaced or self.bitstream.interlaced
 
+    @property
+    def is_still(self) -> bool:
+        """FFmpeg reads a file of JPEGs end to end in the same way as one JPEG."""
+        if not (self.format.endswith("_pipe") or self.format == "image2"):
+            return False
+        packets = [packet for packet in (self.read(), self.read()) if packet]
+        self.unread(packets)
+        return len(packets) == 1
+
     def read(self) -> Any | None:
         """The next packet, or None at the end."""
         return self._unread.popleft() if self._unread else next(self._demuxed, None)
@@ -191,7 +200,11 @@ def _open_file(label: str, path: Path) -> Video:
     if head[8:] in (b"heic", b"heix", b"mif1"):
         raise SourceError(f"{label}: HEIC pictures are not supported; convert it to JPEG")
     try:
-        return _open(label, url, _NO_PROBING)
+        video = _open(label, url, _NO_PROBING)
+        if video.pixels and (video.reorder_depth or not video.bitstream.may_reorder):
+            return video
+        video.close()  # Its timestamps show no B-frames, but may be wrong.
+        return _open(label, url)
     except (av.error.InvalidDataError, EOFError):
         raise SourceError(
             f"{label}: an unfinished MP4 file: its index (moov) was never written, or is damaged"

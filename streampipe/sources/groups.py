@@ -48,6 +48,7 @@ def _sort(group: Group, video: Video) -> Group:
     key = group.steps[0]
     shown = [step for step in group.steps if step.kind.picture and not step.packet.is_discard]
     stamps = [step.packet.pts if step.stamp_s is not None else None for step in shown]
+    times_s = [step.stamp_s for step in shown]
     stamped = None not in stamps and len(set(stamps)) == len(stamps)
     # Raw streams copied into a container get timestamps that rise in decoding order, B-frames or not.
     group.exact = not video.reorder_depth or (stamped and stamps != sorted(stamps))  # type: ignore[type-var]
@@ -57,12 +58,14 @@ def _sort(group: Group, video: Video) -> Group:
             for step in shown:
                 step.kind = step.kind._replace(leading=step.packet.pts < key.packet.pts)
     elif not group.exact:
-        times_s = [step.stamp_s for step in shown]
         shown.sort(key=lambda step: not step.kind.leading)
-        for step, time_s in zip(shown, times_s if None in times_s else sorted(times_s), strict=True):  # type: ignore[type-var]
-            step.stamp_s, step.kind = time_s, step.kind._replace(droppable=False)
+        for step in shown:
+            step.kind = step.kind._replace(droppable=False)
         if group.entry is Entry.OPEN and video.codec != "hevc":  # Only HEVC's headers say which frames lead.
             group.entry = Entry.NONE
+    if None not in times_s:  # Some containers time packets, not frames: the nth frame shown has the nth time.
+        for step, time_s in zip(shown, sorted(times_s), strict=True):  # type: ignore[type-var]
+            step.stamp_s = time_s
     group.shown = shown
     return group
 
@@ -83,6 +86,7 @@ def read_groups(video: Video) -> Iterator[Group]:
         is_full = group and (len(group.steps) >= _MOST_PACKETS or group.nbytes >= _MOST_BYTES)
         if group is None or (kind.picture and (kind.key or restarts or (is_full and is_latest))):
             if group:
+                group.suspect |= video.skipped_bytes
                 yield _sort(group, video)
             entry = Entry.NONE if reconfigured or video.interlaced else kind.entry
             group = Group([], video.bitstream.preamble(), entry, number, after_loss=video.skipped_bytes)

@@ -50,6 +50,7 @@ class Stretch:
     sampled: int = 0
     lost: int = 0
     wanted: int = 0
+    lead_in: bool = False  # before the range: it need not decode cleanly
     first: bool = False  # in its file, where frames that do not decode are no sign of damage
     next_key_s: float = math.inf
     next_entry: Entry | None = None  # None at the end
@@ -156,6 +157,7 @@ class Planner:
                     stretch.lost += lost
                     stretch.wanted += chosen
                     stretch.sampled += not chosen
+        stretch.lead_in = bool(group.shown) and group.shown[-1].time_s < self._start_s - _EPSILON_S
         stretch.read = stretch.lost + stretch.wanted + stretch.sampled
         progress.rate.follow([step.time_s for step in group.shown])
         return stretch

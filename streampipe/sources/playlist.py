@@ -1,5 +1,6 @@
 """Plays files one after another into one inlet: a reader thread, and the decoding threads that it feeds."""
 
+import dataclasses
 import itertools
 import math
 import threading
@@ -77,6 +78,9 @@ class Playlist:
             play_pack(self._rig, entry, track, submit)
         else:
             video = opened or open_video(entry)
+            if video.is_still and isinstance(entry.location, Path):  # an image without its usual suffix
+                video.close()
+                return self._play_images(dataclasses.replace(entry, images=(entry.location,)), track, submit)
             if opened or not self._divert(entry, track, video):
                 try:
                     Recording(self._rig, entry, track, submit, alone=not self._waiting).play(video)

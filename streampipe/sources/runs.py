@@ -53,6 +53,8 @@ class Run:
                 worker.rig.supervisor.check()
                 if not self._track.removed:
                     self._feed(step, stretch, decoder)
+            if stretch.lead_in:
+                decoder.errors = 0
         self._drain()
 
     def _feed(self, step: Step, stretch: Stretch, decoder: Decoder) -> None:
@@ -118,7 +120,7 @@ class Run:
     def _pass_on(self, step: Step, decoded: Decoded) -> None:
         track, index = self._track, step.index - self._phantoms
         track.decoders[self._decoder.name] += 1
-        if decoded.damaged:
+        if decoded.damaged and not self._is_lead_in(step):
             self._damaged()
         if step.wanted and not (track.shed_level and self._gate.thins(step.kind)):
             picture = self._decoder.picture(decoded)
@@ -129,12 +131,17 @@ class Run:
 
     def _give_up(self, step: Step) -> None:
         """A step made no frame. Without any error, in some codecs and at a file's start, it never held one."""
+        if self._is_lead_in(step):
+            return
         if not self._decoder.errors and (step.order <= self._forgiven_until or not self._template.one_frame_a_packet):
             self._phantoms += 1
             self._meter.read(self._track, -step.wanted)
         else:
             self._meter.drop(self._track, "corrupt", step.wanted)
             self._damaged()
+
+    def _is_lead_in(self, step: Step) -> bool:
+        return not step.wanted and step.time_s < self._worker.rig.options.start
 
     def _damaged(self) -> None:
         self._meter.fail(self._track, f"{self._label}: damaged or cut short")

@@ -1,5 +1,6 @@
 """Jumping ahead in a file without losing count of its frames."""
 
+from streampipe.sources.bitstream import Entry
 from streampipe.sources.container import Video
 from streampipe.sources.groups import read_groups
 from streampipe.sources.planner import Progress
@@ -7,6 +8,7 @@ from streampipe.sources.planner import Progress
 # Reading packets without decoding them gives exact frame numbers and is quick, but not for ever.
 _MOST_BYTES_READ_THROUGH = 256 << 20
 _LEAD_S = 2.0  # An open group's first frames need the group before it.
+_UNSAFE_GROUPS = 2  # With intra refresh, the picture is whole only a group after decoding began.
 
 
 def seek_to_start(video: Video, progress: Progress, start_s: float) -> None:
@@ -24,11 +26,16 @@ def seek_to_start(video: Video, progress: Progress, start_s: float) -> None:
     if zero_s is None:
         video.seek(0)
         return
-    video.seek(int((zero_s + start_s - _LEAD_S) / video.time_base_s))
-    if (key := video.read()) is None:
-        progress.index = video.stream.frames
-        return
-    video.unread([key])
+    target = int((zero_s + start_s - _LEAD_S) / video.time_base_s)
+    for _ in range(_UNSAFE_GROUPS + 1):
+        video.seek(target)
+        if (key := video.read()) is None:
+            progress.index = video.stream.frames
+            return
+        video.unread([key])
+        if video.bitstream.classify(key).entry is not Entry.NONE:
+            break
+        target = min(stamp for stamp in (key.pts, key.dts) if stamp is not None) - 1
     if complete:
         entries = video.stream.index_entries
         before = [entries[i] for i in range(max(entries.search_timestamp(key.dts, any_frame=True), 0))]

@@ -84,6 +84,6 @@ class Sampler:
         if time_s < self._tick_s - (3 * period_s if is_slow else min(rate.typical_s, period_s) * 0.499):
             return False
         # After a gap the beat starts again, rather than catching up in a burst.
-        on_beat = time_s - self._tick_s <= min(rate.typical_s, period_s / 2)
+        on_beat = time_s - self._tick_s <= min(2 * rate.typical_s, period_s)
         self._tick_s = (self._tick_s if on_beat else time_s) + period_s
         return True

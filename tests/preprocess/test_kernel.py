@@ -128,7 +128,7 @@ def test_untagged_video_is_bt601_unless_told(clip):
 def agrees_with_ffmpeg(path, size):
     batch = next(iter(streampipe.Pipeline(path, size=size, fit="stretch", normalize="none", layout="hwc")))
     height, width = batch.frames[0].size
-    theirs = ffmpeg_rgb(path, (height, width), f"scale={width}:{height}:flags=bilinear+accurate_rnd")[0]
+    theirs = ffmpeg_rgb(path, (height, width), f"scale={width}:{height}")[0]
     return error(batch.tensor[0], cv2.resize(theirs, size[::-1])) < 1.5 and error(batch.frames[0].image(), theirs) < 1.5
 
 
