@@ -73,3 +73,15 @@ def write_all(file: BinaryIO, data: memoryview) -> None:
     """An unbuffered file may take only a part at a time."""
     while data:
         data = data[file.write(data) :]
+
+
+def append(file: BinaryIO, data: bytes) -> None:
+    """All of it or, when the disk fills, none."""
+    with writing(Path(file.name)):
+        before = file.tell()
+        try:
+            write_all(file, memoryview(data))
+        except OSError:
+            with contextlib.suppress(OSError):
+                file.truncate(before)
+            raise

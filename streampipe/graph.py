@@ -8,12 +8,14 @@ No thread refers to the ``Pipeline`` itself, only to this, so a pipeline that is
 """
 
 import dataclasses
+import gc
 import math
 import os
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from streampipe import files, machine
@@ -42,8 +44,15 @@ from streampipe.sources.switchboard import Switchboard
 
 T = TypeVar("T")
 
+_LIVE_KINDS = ("camera", "stream")
 _DEPTHS_EVERY_S = 0.1
 _MOST_ERRORS_SHOWN = 1000
+
+
+@lru_cache(maxsize=1)
+def _collect_garbage(_modules: int) -> None:
+    """Importing torch leaves a full collection due, which would stop every thread for 0.1 s early in the run."""
+    gc.collect()
 
 
 class Graph:
@@ -87,6 +96,8 @@ class Graph:
                 self.server = Server(self.options.serve, self.options.token, partial(self.report, brief=True))
             if self.options.on_event:
                 self.subscribers.add(self.options.on_event)
+            if any(entry.kind in _LIVE_KINDS or track.timed for entry, track in self.switchboard.playing.values()):
+                _collect_garbage(len(sys.modules))
             self.meter.began_s = self.recorder.began_s = self.clock.now()
             self.assembler.deadline_s = self.meter.began_s + (self.options.duration or math.inf)
             self.switchboard.start()

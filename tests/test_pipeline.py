@@ -23,17 +23,36 @@ def our_threads():
 
 def test_the_default_batch():
     batch = next(iter(streampipe.Pipeline(SAMPLE)))
-    assert (batch.tensor.shape, batch.tensor.dtype) == ((1, 3, 640, 640), torch.float32) and batch.tensor.is_contiguous()
-    assert batch.tensor[0, :, :140].unique().tolist() == pytest.approx([114 / 255]) and 0 <= batch.tensor.min() < batch.tensor.max() <= 1
+    assert (batch.tensor.shape, batch.tensor.dtype) == (
+        (1, 3, 640, 640),
+        torch.float32,
+    ) and batch.tensor.is_contiguous()
+    assert (
+        batch.tensor[0, :, :140].unique().tolist() == pytest.approx([114 / 255])
+        and 0 <= batch.tensor.min() < batch.tensor.max() <= 1
+    )
     frame = batch.frames[0]
-    assert (frame.source, frame.index, frame.time_s, frame.size, frame.image().shape) == ("camera.mp4", 0, 0, (1080, 1920), (1080, 1920, 3))
+    assert (frame.source, frame.index, frame.time_s, frame.size, frame.image().shape) == (
+        "camera.mp4",
+        0,
+        0,
+        (1080, 1920),
+        (1080, 1920, 3),
+    )
 
 
 def test_kept_tensors_views_and_arrays_are_never_written_again(short):
     kept = []
     for i, batch in enumerate(streampipe.Pipeline([short] * 3, **RAW)):
-        kept.append([batch.tensor, batch.tensor[:, :40], batch.tensor.numpy()[:, :40], np.from_dlpack(batch.tensor), None][i % 5])
-    assert all(each is None or number_in(np.pad(np.asarray(each)[0, :40], ((0, 56), (0, 0), (0, 0)))) == i % 60 for i, each in enumerate(kept))
+        kept.append(
+            [batch.tensor, batch.tensor[:, :40], batch.tensor.numpy()[:, :40], np.from_dlpack(batch.tensor), None][
+                i % 5
+            ]
+        )
+    assert all(
+        each is None or number_in(np.pad(np.asarray(each)[0, :40], ((0, 56), (0, 0), (0, 0)))) == i % 60
+        for i, each in enumerate(kept)
+    )
 
 
 def test_memory_is_used_again_and_what_the_caller_wrote_on_it_is_gone(short):
@@ -110,7 +129,9 @@ def test_a_paced_file_takes_its_own_time_from_the_first_request(short):
 
 def test_paced_sources_interleave(short):
     frames, _ = play({"a": short, "b": short}, realtime=True, end=0.5)
-    assert {frame.source for frame in frames[:15]} == {"a", "b"} and numbers([f for f in frames if f.source == "b"]) == list(range(15))
+    assert {frame.source for frame in frames[:15]} == {"a", "b"} and numbers(
+        [f for f in frames if f.source == "b"]
+    ) == list(range(15))
 
 
 def test_a_decode_budget_drops_and_fails(short):
@@ -125,7 +146,9 @@ def test_frames_dropped_from_the_middle_of_a_batch_leave_no_hole(short):
         time.sleep(0.25 * (number_in(np.asarray(image)) == 1))
         return np.asarray(image)
 
-    (batch,) = streampipe.Pipeline(short, transform=slow_on_odd_frames, batch_size=4, end=0.13, budgets={"preprocess": "200ms:drop"})
+    (batch,) = streampipe.Pipeline(
+        short, transform=slow_on_odd_frames, batch_size=4, end=0.13, budgets={"preprocess": "200ms:drop"}
+    )
     assert [number_in(image) for image in batch.tensor] == [frame.index for frame in batch.frames] == [0, 2, 3]
 
 

@@ -12,7 +12,7 @@ from av.codec.hwaccel import HWAccel
 from streampipe.clock import Clock
 from streampipe.config import Options
 from streampipe.picture import Orientation, Picture
-from streampipe.sources.container import CodecTemplate
+from streampipe.sources.container import CodecTemplate, new_packet
 from streampipe.sources.decoder import Decoded, Decoder
 from streampipe.sources.pictures import Pictures, orientation_of
 from streampipe.sources.rig import Decoders
@@ -55,7 +55,7 @@ def _context(template: CodecTemplate, device: torch.device) -> Any:
 
 def _first_frame(context: Any, keyframe: bytes) -> Any | None:
     try:
-        return next(iter(context.decode(av.Packet(keyframe)) or context.decode(None)), None)
+        return next(iter(context.decode(new_packet(keyframe)) or context.decode(None)), None)
     except av.error.FFmpegError:
         return None
 

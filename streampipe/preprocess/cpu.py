@@ -59,7 +59,9 @@ class Kernel:
                 if plane < 2:  # The third plane is filtered like the second.
                     table = make_rounds(taps, offset, step, 2 if preblend else sample_bytes, stop)
                     tables += table.tobytes()
-                components.append((plane, sample_bytes, preblend, start, stop, len(tables) - table.nbytes, table.shape[1]))
+                components.append(
+                    (plane, sample_bytes, preblend, start, stop, len(tables) - table.nbytes, table.shape[1])
+                )
         return np.array(components[: max(len(plan.levels), 3)], np.intp), np.frombuffer(tables, np.uint8)
 
     def bind(self, picture: Picture, out: NDArray[Any]) -> Callable[[], object]:

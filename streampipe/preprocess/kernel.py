@@ -98,7 +98,9 @@ def _resize(
     length: int,
     rows: tuple[int, int, int, int],
     share: float,
-    component: Array, tables: int, pad: tuple[Array, int, float],
+    component: Array,
+    tables: int,
+    pad: tuple[Array, int, float],
 ) -> None:
     """Filter two rows (``share`` is the lower one's) into a line of floats, in the samples' own units.
 
@@ -270,7 +272,15 @@ def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended
         position = (k * out.shape[1] + bar) * out.shape[2] if bar >= 0 and k < len(out) else -1
         pad = out, position, program.grey[min(k, len(out) - 1)]
         length = program.content[2] if program.transposed else program.content[3]
-        _resize(_at(lines, k), length, (upper, stride, ahead, ahead_bytes), share, component, _at(program.rounds, np.intp(0)), pad)
+        _resize(
+            _at(lines, k),
+            length,
+            (upper, stride, ahead, ahead_bytes),
+            share,
+            component,
+            _at(program.rounds, np.intp(0)),
+            pad,
+        )
     if len(program.tone.light):
         _tone_map(lines, program.tone)
 

@@ -14,7 +14,7 @@ from streampipe.runtime.item import Item, Span, Track
 from streampipe.runtime.shedding import LEVELS, Shedder
 
 _QUIET_S = 5.0  # between two breach events of one stage and source
-_FLUSH_AT = 1024
+_FLUSH_AT = 512  # Fewer than the 700 new objects that set the garbage collector off.
 
 
 class Recording(Protocol):
@@ -24,7 +24,7 @@ class Recording(Protocol):
 
 
 class Meter:
-    """Timing a stage only appends to a list, which goes to the recording a thousand spans at a time."""
+    """Timing a stage only appends to a list, which goes to the recording hundreds of spans at a time."""
 
     def __init__(self, budgets: Budgets, recording: Recording, publish: Callable[[Event], None], clock: Clock) -> None:
         self.budgets = budgets

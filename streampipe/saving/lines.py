@@ -45,14 +45,7 @@ class LineSink(Sink):
     def write(self, shots: list[Shot]) -> None:
         if self._file is None:
             self._file, self.files = files.create(self._path), 1
-        data = memoryview("".join(json.dumps(record(shot), default=str) + "\n" for shot in shots).encode())
-        whole = self._file.tell()
-        with files.writing(self._path):
-            try:
-                files.write_all(self._file, data)
-            except OSError:
-                self._file.truncate(whole)  # so that a full disk leaves no half line
-                raise
+        files.append(self._file, "".join(json.dumps(record(shot), default=str) + "\n" for shot in shots).encode())
 
     def close(self) -> None:
         if self._file:

@@ -1,7 +1,6 @@
 """An annotated H.264 video for each source."""
 
 import contextlib
-import io
 from collections.abc import Callable
 from fractions import Fraction
 from pathlib import Path
@@ -11,6 +10,7 @@ import av
 import numpy as np
 
 from streampipe import files
+from streampipe.errors import OutputError
 from streampipe.picture import Color, Format, Picture
 from streampipe.preprocess.color import from_rgb
 from streampipe.preprocess.cpu import render
@@ -27,6 +27,14 @@ _TICK = Fraction(1, 90000)
 _COLOR_TAGS = {"bt601": 6, "bt709": 1}  # ITU-T H.273
 
 
+class _Muxed(list[bytes]):
+    """Where FFmpeg writes. It must not meet a full disk itself: after one failed write, the next crashes it."""
+
+    def write(self, data: bytes) -> int:
+        self.append(bytes(data))
+        return len(data)
+
+
 class _Movie:
     """It keeps its first frame's size and colour. Frames that differ from those go through RGB."""
 
@@ -39,9 +47,8 @@ class _Movie:
         self._format = Format(height + height % 2, width + width % 2, color, (1, 1, 1), (2, 2))
         self._from_rgb = from_rgb(color)
         self._first_s, self._last_tick, self._interval_s = first.frame.time_s, -1, interval_s
-        self._file = io.BufferedWriter(files.create(path), 1)
-        self.path = Path(self._file.name)
-        self._container = av.open(self._file, "w", format="mp4", options=_MUXER_OPTIONS)
+        self._file, self._muxed = files.create(path), _Muxed()
+        self._container = av.open(self._muxed, "w", format="mp4", options=_MUXER_OPTIONS)
         rate = Fraction(1 / interval_s).limit_denominator(1001)
         self._stream: Any = self._container.add_stream("libx264", rate, ENCODER_OPTIONS, time_base=_TICK)
         context = self._stream.codec_context
@@ -77,13 +84,21 @@ class _Movie:
         return frame
 
     def _encode(self, frame: Any) -> None:
-        with files.writing(self.path):
-            for packet in self._stream.encode(frame):
-                packet.duration = round(self._interval_s / packet.time_base)  # It counts for the last frame alone.
-                self._container.mux(packet)
+        for packet in self._stream.encode(frame):
+            packet.duration = round(self._interval_s / packet.time_base)  # It counts for the last frame alone.
+            self._container.mux(packet)
+        if frame is None:
+            self._container.close()
+        data, self._muxed[:] = b"".join(self._muxed), []
+        if data and not self._file.closed:
+            try:
+                files.append(self._file, data)
+            except OutputError:
+                self._file.close()  # What follows a hole would not play.
+                raise
 
     def close(self) -> None:
-        with files.writing(self.path), self._file, self._container:
+        with self._file:
             self._encode(None)
 
 

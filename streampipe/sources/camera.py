@@ -76,7 +76,7 @@ class Camera:
         if self._is_file or video.format == "hls":
             reopen = partial(open_video, self._entry) if self._is_file and self._entry.source.loop else None
             return at_their_pace(video, self._clock, self._rig.supervisor, reopen)
-        return as_they_come(video, self._clock)
+        return as_they_come(video, self._clock, self._rig.supervisor)
 
     def _read(self, video: Video) -> None:
         """Until the connection ends."""
@@ -126,7 +126,9 @@ class Camera:
             video.read_error or session.undecodable
         ):  # Its playlist said that it is over.
             self.reconnects = False
-        if self.reconnects:  # A demuxer passes on whatever part of a frame it had when the connection broke.
+        if (
+            self.reconnects and video.parses
+        ):  # A parser passes on whatever part of a frame it had when the connection broke.
             session.cut_off = self._serial
         self.decoding.packets.put_anyway(None, 0)
         track.connected = False

@@ -32,6 +32,26 @@ _NO_PROBING = {"probesize": "32", "analyzeduration": "1", "skip_frame": "all"}
 _SHORT_PROBING = {"analyzeduration": "300000", "fpsprobesize": "0"}
 
 
+class ReadLimit:
+    """PyAV's read timeout, which it converts anew for each ``demux`` call.
+
+    While there is one, PyAV takes the interpreter lock for every read from the socket, which a busy
+    application can slow to a crawl. So cameras rely on FFmpeg's own timeouts where they can.
+    """
+
+    seconds: float | None = None
+
+    def __float__(self) -> float:
+        return -1.0 if self.seconds is None else self.seconds
+
+
+def new_packet(data: bytes | bytearray) -> Any:
+    """With the padding that FFmpeg's decoders read into."""
+    packet = av.Packet(len(data))
+    packet.update(bytes(data))
+    return packet
+
+
 class CodecTemplate:
     """Makes decoders for a stream, also after its container has closed.
 
@@ -90,6 +110,10 @@ class Video:
         self.has_joins = bool(container.format.flags & av.format.Flags.ts_discont.value)
         rate = float(self.stream.guessed_rate or self.stream.average_rate or 0)
         self.declared_interval_s = 1 / rate if 0.001 < rate < 1000 else 1 / 25
+        self.read_limit: ReadLimit = container.read_timeout or ReadLimit()
+        if self.format == "hls":  # FFmpeg would wait for ever for a playlist to grow.
+            self.read_limit.seconds = _WEB_STALL_S
+        self.parses = self.format != "rtsp"
         self.read_error: str | None = None
         self.skipped_bytes = False  # The demuxer passed over a stretch that it could not parse.
         self._declared_interlaced = context.field_order > 1
@@ -122,6 +146,11 @@ class Video:
         self.container.seek(max(target, first), stream=self.stream, unsupported_byte_offset=by_bytes)
         self._unread.clear()
         self._demuxed = self._demux()
+
+    def use_parser(self) -> None:
+        """For RTSP, which is opened without."""
+        self.read_limit.seconds, self.parses = None, True
+        self.container.flags &= ~av.container.Flags.no_parse.value
 
     def stamp_s(self, stamp: int | None) -> float | None:
         return None if stamp is None or not self.has_stamps else stamp * self.time_base_s
@@ -172,12 +201,17 @@ def _device(location: int | Path) -> dict[str, Any]:
 def _network(url: str, entry: Entry) -> dict[str, Any]:
     scheme = urls.scheme_of(url) or ""
     options = dict(_SHORT_PROBING) if entry.kind != "video" else {}
-    if scheme.startswith("rtsp"):
+    stall = str(int(1e6 * (_WEB_STALL_S if entry.kind == "video" or "m3u8" in url.lower() else STALL_S)))
+    if scheme.startswith("rtsp"):  # fragments.py says why it is not parsed
         options = {**_NO_PROBING, "rtsp_transport": entry.source.transport or "tcp", "allowed_media_types": "video"}
-    if scheme in ("udp", "rtp", "rtsp"):  # A keyframe arrives all at once, and is larger than the default buffer.
-        options |= {"buffer_size": str(4 << 20), "overrun_nonfatal": "1"}
-    stall_s = _WEB_STALL_S if entry.kind == "video" or "m3u8" in url.lower() else STALL_S
-    return {"file": urls.for_ffmpeg(url), "options": options, "timeout": (OPEN_TIMEOUT_S, stall_s)}
+        options |= {"fflags": "+noparse+nofillin"}
+    if scheme in ("udp", "rtp", "rtsp", "rtsps"):  # A keyframe arrives all at once, and overflows the default buffer.
+        options |= {"buffer_size": str(4 << 20), "overrun_nonfatal": "1", "timeout": stall}
+    return {
+        "file": urls.for_ffmpeg(url),
+        "options": options | {"rw_timeout": stall},
+        "timeout": (OPEN_TIMEOUT_S, ReadLimit()),
+    }
 
 
 def _open(label: str, file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Video:
@@ -213,15 +247,24 @@ def _open_file(label: str, path: Path) -> Video:
 
 def _open_url(label: str, entry: Entry) -> Video:
     arguments = _network(entry.location, entry)
-    video = _open(label, **arguments)
-    if video.format != "mov" or not video.stream.frames:
-        return video
-    if (first := video.read()) and not video.read_error:
-        video.unread([first])
-        return video
-    # The index is at the end and the server cannot go back to the start, so keep a copy on disk while reading.
-    video.close()
-    return _open(label, f"cache:{arguments['file']}", {"read_ahead_limit": "-1"}, timeout=arguments["timeout"])
+    try:
+        video = _open(label, **arguments)
+        if video.format != "mov" or not video.stream.frames:
+            return video
+        if (first := video.read()) and not video.read_error:
+            video.unread([first])
+            return video
+        video.close()
+    except (av.error.InvalidDataError, EOFError):
+        if entry.kind == "camera":
+            raise
+    # An MP4's index may be at its end, on a server that cannot go back to the start. So keep a copy on disk.
+    return _open(
+        label,
+        f"cache:{arguments['file']}",
+        arguments["options"] | {"read_ahead_limit": "-1", "seekable": "0"},
+        timeout=(None, ReadLimit()),
+    )
 
 
 def open_video(entry: Entry, pipe: Any = None) -> Video:

@@ -9,7 +9,7 @@ import av.filter
 
 from streampipe.clock import Clock
 from streampipe.picture import Picture
-from streampipe.sources.container import CodecTemplate
+from streampipe.sources.container import CodecTemplate, new_packet
 from streampipe.sources.pictures import Pictures
 
 
@@ -78,12 +78,12 @@ class Decoder:
 
     def feed(self, packet: Any, preamble: bytes = b"") -> list[Decoded]:
         if self.fresh and preamble:
-            joined = av.Packet(preamble + bytes(packet))
+            joined = new_packet(preamble + bytes(packet))
             joined.pts, joined.is_keyframe = packet.pts, packet.is_keyframe
             if not packet.is_discard:  # PyAV cannot set that flag, so such a packet follows on its own.
                 packet = joined
             else:
-                self._decode(av.Packet(preamble))
+                self._decode(new_packet(preamble))
                 self.errors = 0
         self.fresh = False
         return self._timed(packet)

@@ -132,7 +132,7 @@ class LiveDecoding:
             if (received := self._pending.pop(decoded.token or 0, None)) is None:
                 continue
             session = received.session
-            if gate.skipping == "corrupt" or received.serial == session.cut_off:
+            if gate.skipping == "corrupt" or received.serial == session.cut_off or received.packet.is_corrupt:
                 self.outlet.skip("corrupt")
                 continue
             session.failed_keyframes = 0

@@ -95,6 +95,7 @@ def _video_facts(entry: Entry, options: Options) -> dict[str, Any]:
     video = open_video(entry, pipes.open_pipe(entry) if is_pipe else None)
     try:
         live = entry.kind == "camera" or (entry.kind == "stream" and pipes.is_live(video, None, Clock()))
+        video.use_parser()
         groups, is_whole = _first_groups(video)
         decoder = Decoder(video.template, 1, options.color_matrix, Clock())
         decoded = _first_frame(decoder, groups, entry.label)

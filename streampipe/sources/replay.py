@@ -7,6 +7,7 @@ from streampipe.clock import Clock
 from streampipe.errors import SourceError
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.sources.container import Video
+from streampipe.sources.fragments import Reassembly
 from streampipe.sources.timeline import Timeline
 
 Arrival = tuple[Any, float | None, float]  # a packet, its timestamp, and when it came
@@ -14,8 +15,9 @@ Arrival = tuple[Any, float | None, float]  # a packet, its timestamp, and when i
 _HLS_SLIP_S = 0.5  # A segment that comes later than this starts the pace anew.
 
 
-def as_they_come(video: Video, clock: Clock) -> Iterator[Arrival]:
-    for packet in iter(video.read, None):
+def as_they_come(video: Video, clock: Clock, supervisor: Supervisor) -> Iterator[Arrival]:
+    is_rtsp = video.format == "rtsp"
+    for packet in Reassembly(video, clock, supervisor.check).packets() if is_rtsp else iter(video.read, None):
         yield packet, video.stamp_s(packet.pts), clock.now()
 
 

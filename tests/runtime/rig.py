@@ -54,10 +54,20 @@ class Rig:
 
     def file(self, frames, *, paced, name="file"):
         """All of it decoded ahead."""
-        track, inlet, now_s = self.track(name, timed=paced), self.assembler.add(partial(Ordered, paced=paced)), self.clock.now()
+        track, inlet, now_s = (
+            self.track(name, timed=paced),
+            self.assembler.add(partial(Ordered, paced=paced)),
+            self.clock.now(),
+        )
         self.meter.read(track, frames)
         lane = inlet.new_lane()
-        inlet.put(lane, [Item(track, i, i * INTERVAL_S, now_s, now_s) for i in range(frames)], inlet.new_allowance(), 10**9, 10**9)
+        inlet.put(
+            lane,
+            [Item(track, i, i * INTERVAL_S, now_s, now_s) for i in range(frames)],
+            inlet.new_allowance(),
+            10**9,
+            10**9,
+        )
         inlet.close_lane(lane)
         inlet.close()
 
@@ -80,7 +90,9 @@ class Rig:
         began_s, (ages_s, items) = self.clock.now(), handed
         self.spend("consumer")
         self.meter.observe("consumer", items[0].track, items[0].index, began_s, 0, self.clock.now() - began_s)
-        return [(item.track.name, item.index, round(age_s * 1000, 3)) for item, age_s in zip(items, ages_s, strict=True)]
+        return [
+            (item.track.name, item.index, round(age_s * 1000, 3)) for item, age_s in zip(items, ages_s, strict=True)
+        ]
 
     def all(self):
         return [frame for batch in iter(self.next, None) for frame in batch]

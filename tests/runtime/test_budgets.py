@@ -7,14 +7,23 @@ from streampipe import Budget
 from tests.runtime.rig import INTERVAL_S, Rig
 
 
-@pytest.mark.parametrize(("text", "budget"), [("5ms", Budget(5)), ("0.1s:fail", Budget(100, "fail")), (" 500 US : Drop", Budget(0.5, "drop"))])
+@pytest.mark.parametrize(
+    ("text", "budget"),
+    [("5ms", Budget(5)), ("0.1s:fail", Budget(100, "fail")), (" 500 US : Drop", Budget(0.5, "drop"))],
+)
 def test_budgets_are_read(text, budget):
     assert Budget.parse(text) == budget
 
 
 @pytest.mark.parametrize(
     ("budgets", "words"),
-    [({"total": "5"}, "unit"), ({"total": "0ms"}, "positive"), ({"total": "5ms:dorp"}, "'drop'"), ({"decod": "5ms"}, "'decode'"), ({"consumer": "5ms:drop"}, "cannot drop")],
+    [
+        ({"total": "5"}, "unit"),
+        ({"total": "0ms"}, "positive"),
+        ({"total": "5ms:dorp"}, "'drop'"),
+        ({"decod": "5ms"}, "'decode'"),
+        ({"consumer": "5ms:drop"}, "cannot drop"),
+    ],
 )
 def test_a_wrong_budget_says_what_is_right(budgets, words):
     with pytest.raises(streampipe.ConfigError, match=words):
@@ -71,7 +80,9 @@ def test_work_that_overruns_is_dropped_afterwards(stage):
 def test_fail_raises_and_names_stage_source_and_times(stage):
     rig = Rig(budgets={stage: "5ms:fail"}, **{stage: 0.007})
     rig.file(3, paced=False)
-    with pytest.raises(streampipe.BudgetExceeded, match=f"{stage} took 7 ms on frame 0 of file, over its budget of 5 ms"):
+    with pytest.raises(
+        streampipe.BudgetExceeded, match=f"{stage} took 7 ms on frame 0 of file, over its budget of 5 ms"
+    ):
         rig.all()
     assert rig.report()["stages"][stage]["breaches"] == 1
 
@@ -136,7 +147,10 @@ def test_a_dead_camera_holds_a_batch_for_under_one_interval():
 
 @given(
     st.integers(1, 4),
-    st.dictionaries(st.sampled_from(["preprocess", "batch", "transfer", "total"]), st.builds(Budget, st.floats(1, 80), st.sampled_from(["warn", "drop", "degrade"]))),
+    st.dictionaries(
+        st.sampled_from(["preprocess", "batch", "transfer", "total"]),
+        st.builds(Budget, st.floats(1, 80), st.sampled_from(["warn", "drop", "degrade"])),
+    ),
     st.fixed_dictionaries(dict.fromkeys(["preprocess", "transfer", "consumer"], st.floats(0, 0.06))),
     st.lists(st.integers(0, 3), max_size=40),
 )
@@ -154,6 +168,10 @@ def test_every_frame_is_delivered_once_or_counted(batch_size, budgets, cost_s, s
     delivered += rig.all()
     for name, source in rig.report()["sources"].items():
         indices = [index for owner, index, _ in delivered if owner == name]
-        assert indices == sorted(set(indices)) and len(indices) == source["delivered"] and "stopped" not in source["dropped"]
+        assert (
+            indices == sorted(set(indices))
+            and len(indices) == source["delivered"]
+            and "stopped" not in source["dropped"]
+        )
     if "total" in budgets and budgets["total"].action == "drop":
         assert all(age <= budgets["total"].ms + 0.001 for _, _, age in delivered)

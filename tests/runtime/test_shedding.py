@@ -20,7 +20,9 @@ class Machine:
     def run(self, seconds, capacity):
         for _ in range(seconds * 100):
             self.now_s += 0.01
-            self.shedder.observe(self.now_s, 0.4 if sum(COST[track.shed_level] for track in self.tracks) <= capacity else 3)
+            self.shedder.observe(
+                self.now_s, 0.4 if sum(COST[track.shed_level] for track in self.tracks) <= capacity else 3
+            )
         return [track.shed_level for track in self.tracks]
 
 
@@ -67,7 +69,10 @@ def test_each_level_skips_more_and_decoding_resumes_only_at_a_keyframe():
 
 def test_reference_frames_are_skipped_only_when_decoding_cannot_catch_up():
     gate = Gate(Track(""))
-    assert decoded(gate, "IPbP", "budget") == "IP.P" and decoded(gate, "P", "budget", True) + decoded(gate, "bPIP") == "...IP"
+    assert (
+        decoded(gate, "IPbP", "budget") == "IP.P"
+        and decoded(gate, "P", "budget", True) + decoded(gate, "bPIP") == "...IP"
+    )
 
 
 def test_lag_sees_a_backlog_but_not_a_drifting_clock():

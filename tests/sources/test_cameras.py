@@ -27,7 +27,9 @@ class Watcher:
         for batch in self.pipe:
             for image, frame in zip(batch.tensor.numpy(), batch.frames, strict=True):
                 number, earlier = number_in(image), self.frames.setdefault(frame.source, [])
-                assert np.percentile(np.abs(image.astype(int) - numbered(number, *frame.size)), 97) < 25, "a damaged frame"
+                assert np.percentile(np.abs(image.astype(int) - numbered(number, *frame.size)), 97) < 25, (
+                    "a damaged frame"
+                )
                 assert not earlier or (frame.time_s > earlier[-1][1].time_s and frame.index > earlier[-1][1].index)
                 earlier.append((number, frame))
             if condition():
@@ -72,7 +74,9 @@ def test_slices_b_frames_and_hevc_arrive_exactly(server, clip, settings):
     with streampipe.Pipeline({"cam": server.url("cam")}, **LOSSLESS) as pipe:
         (watcher := Watcher(pipe)).take("cam", 120)
     assert watcher.gaps("cam") == 0
-    assert all(error(frame.picture.planes[0][..., 0], reference[number]) == 0 for number, frame in watcher.frames["cam"])
+    assert all(
+        error(frame.picture.planes[0][..., 0], reference[number]) == 0 for number, frame in watcher.frames["cam"]
+    )
 
 
 def test_a_slow_caller_gets_the_newest_frames(server, camera_clip):
@@ -90,7 +94,9 @@ def test_one_camera_dies_and_comes_back_changed_while_the_other_loses_nothing(se
     other = clip(None, 60, (120, 160), codec="libx265", options={"x265-params": "keyint=10:bframes=0"})
     server.publish("cam1", camera_clip)
     publisher = server.publish("cam2", camera_clip)
-    with streampipe.Pipeline({name: server.url(name) for name in ("cam1", "cam2", "cam3")}, **LOSSLESS, batch_size=2) as pipe:
+    with streampipe.Pipeline(
+        {name: server.url(name) for name in ("cam1", "cam2", "cam3")}, **LOSSLESS, batch_size=2
+    ) as pipe:
         (watcher := Watcher(pipe)).take("cam2")
         publisher.kill()
         watcher.until(lambda: "lost" in watcher.kinds("cam2"))
@@ -146,9 +152,19 @@ def test_closing_does_not_wait_for_a_silent_camera(server, camera_clip):
 def test_a_password_with_odd_characters_works_and_shows_nowhere(server, camera_clip, tmp_path, caplog):
     server.publish("private", camera_clip)
     url = server.url("private", "admin:p@ss#w0rd@")
-    with caplog.at_level(logging.INFO), streampipe.Pipeline(url, size=32, output=tmp_path / "out", trace=tmp_path / "t.json") as pipe:
+    with (
+        caplog.at_level(logging.INFO),
+        streampipe.Pipeline(url, size=32, output=tmp_path / "out", trace=tmp_path / "t.json") as pipe,
+    ):
         pipe.save(batch := next(pipe))
-    shown = [caplog.text, pipe.report().to_json(), repr(batch), repr(vars(pipe)), (tmp_path / "t.json").read_text(), *map(str, tmp_path.glob("out/*"))]
+    shown = [
+        caplog.text,
+        pipe.report().to_json(),
+        repr(batch),
+        repr(vars(pipe)),
+        (tmp_path / "t.json").read_text(),
+        *map(str, tmp_path.glob("out/*")),
+    ]
     assert "connected to rtsp://127.0.0.1" in caplog.text and "w0rd" not in "".join(shown)
 
 
@@ -163,7 +179,9 @@ def test_never_connecting_fails_with_the_cause_and_without_the_password(server, 
             "no such stream": server.url("cam?token=w0rd"),
         }[cause]
         with pytest.raises(streampipe.SourceError, match=cause) as raised:
-            list(streampipe.Pipeline(url, duration=None if cause == "refused" else 5.5 if cause == "timed out" else 4.5))
+            list(
+                streampipe.Pipeline(url, duration=None if cause == "refused" else 5.5 if cause == "timed out" else 4.5)
+            )
     assert raised.value.__context__ is None and "w0rd" not in "".join(traceback.format_exception_only(raised.value))
 
 
@@ -181,9 +199,14 @@ def test_loop_plays_a_file_as_an_endless_camera(clip):
 
 
 def test_degrade_sheds_the_lowest_priority_first_and_keeps_tensor_shapes(camera_clip):
-    sources = {name: streampipe.Source(camera_clip, loop=True, priority=priority) for name, priority in [("top", 1), ("low", 0)]}
+    sources = {
+        name: streampipe.Source(camera_clip, loop=True, priority=priority)
+        for name, priority in [("top", 1), ("low", 0)]
+    }
     with streampipe.Pipeline(sources, **RAW, budgets={"total": "0.001us:degrade"}, duration=60) as pipe:
-        (watcher := Watcher(pipe)).until(lambda: any(e.kind == "degraded" and e.source == "top" for e in watcher.events))
+        (watcher := Watcher(pipe)).until(
+            lambda: any(e.kind == "degraded" and e.source == "top" for e in watcher.events)
+        )
     report = pipe.report().to_dict()
     assert [event["source"] for event in report["events"] if event["kind"] == "degraded"][:4] == ["low"] * 3 + ["top"]
     assert adds_up(report)["low"]["dropped"]["degraded"] > 10

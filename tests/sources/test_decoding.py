@@ -104,7 +104,10 @@ def test_parameter_sets_that_are_sent_once_reach_every_decoder(clip, tmp_path):
 
 @pytest.mark.parametrize("raw", ["pyramid.h264", "cra.hevc"])
 def test_b_frames_stamped_in_decoding_order_still_come_out_right(clip, tmp_path, raw):
-    with av.open(str(clip(raw, 90, **KINDS[raw]))) as source, av.open(str(path := tmp_path / "copied.mp4"), "w") as copy:
+    with (
+        av.open(str(clip(raw, 90, **KINDS[raw]))) as source,
+        av.open(str(path := tmp_path / "copied.mp4"), "w") as copy,
+    ):
         stream = copy.add_stream_from_template(source.streams[0], opaque=True)
         for number, packet in enumerate(packet for packet in source.demux() if packet.size):
             packet.pts = packet.dts = round(number / 30 / packet.time_base)

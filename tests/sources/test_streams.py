@@ -34,7 +34,9 @@ class Handler(http.server.SimpleHTTPRequestHandler):
             self.end_headers()
             for number in range(300):
                 data = cv2.imencode(".jpg", numbered(number)[..., ::-1])[1].tobytes()
-                self.wfile.write(b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (len(data), data))
+                self.wfile.write(
+                    b"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n%s\r\n" % (len(data), data)
+                )
                 time.sleep(0.1)
 
 
@@ -49,7 +51,9 @@ def web(tmp_path):
 @contextlib.contextmanager
 def sending(clip, *output, **settings):
     needs_program("ffmpeg")
-    with subprocess.Popen(["ffmpeg", "-v", "quiet", "-nostdin", "-re", "-i", clip, "-c", "copy", *output], **settings) as process:
+    with subprocess.Popen(
+        ["ffmpeg", "-v", "quiet", "-nostdin", "-re", "-i", clip, "-c", "copy", *output], **settings
+    ) as process:
         try:
             yield process
         finally:
@@ -74,7 +78,10 @@ def test_a_finished_hls_playlist_is_a_file(short, web, tmp_path):
 
 
 def test_live_hls_is_played_out_evenly(camera_clip, web, tmp_path):
-    with sending(camera_clip, "-hls_time", "0.5", tmp_path / "a.m3u8"), streampipe.Pipeline({"cam": f"{web}/a.m3u8"}, **LOSSLESS) as pipe:
+    with (
+        sending(camera_clip, "-hls_time", "0.5", tmp_path / "a.m3u8"),
+        streampipe.Pipeline({"cam": f"{web}/a.m3u8"}, **LOSSLESS) as pipe,
+    ):
         (watcher := Watcher(pipe)).take("cam", 60)
     assert watcher.gaps("cam") == 0 and adds_up(pipe.report())["cam"]["mode"] == "live"
 
@@ -82,13 +89,20 @@ def test_live_hls_is_played_out_evenly(camera_clip, web, tmp_path):
 def test_mjpeg_is_timed_by_arrival(web):
     with streampipe.Pipeline({"cam": f"{web}/mjpeg"}, **LOSSLESS) as pipe:
         (watcher := Watcher(pipe)).take("cam", 25)
-    assert watcher.gaps("cam") == 0 and watcher.frames["cam"][-1][1].time_s > 1.5 and adds_up(pipe.report())["cam"]["mode"] == "live"
+    assert (
+        watcher.gaps("cam") == 0
+        and watcher.frames["cam"][-1][1].time_s > 1.5
+        and adds_up(pipe.report())["cam"]["mode"] == "live"
+    )
 
 
 @pytest.mark.parametrize("scheme", ["tcp", "udp"])
 def test_mpeg_ts(camera_clip, scheme):
     url = f"{scheme}://127.0.0.1:{free_port()}"
-    with sending(camera_clip, "-f", "mpegts", url + ("?listen=1" if scheme == "tcp" else "?pkt_size=1316")), streampipe.Pipeline({"cam": url}, **LOSSLESS) as pipe:
+    with (
+        sending(camera_clip, "-f", "mpegts", url + ("?listen=1" if scheme == "tcp" else "?pkt_size=1316")),
+        streampipe.Pipeline({"cam": url}, **LOSSLESS) as pipe,
+    ):
         (watcher := Watcher(pipe)).take("cam", 45)
     assert watcher.gaps("cam") == 0
 
@@ -111,9 +125,15 @@ def test_lost_packets_and_a_cut_connection_never_give_a_damaged_frame(clip, code
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=serve, args=[listener]).start()
-        pipe = streampipe.Pipeline(f"tcp://127.0.0.1:{listener.getsockname()[1]}", size=32, budgets={"total": "5s"}, duration=3)
+        pipe = streampipe.Pipeline(
+            f"tcp://127.0.0.1:{listener.getsockname()[1]}", size=32, budgets={"total": "5s"}, duration=3
+        )
         delivered = set(numbers([batch.frames[0] for batch in pipe]))
-    assert delivered >= {*range(30), *range(40, 53), *range(60, 83)} and not delivered & {*range(33, 40), *range(54, 60), 84}
+    assert delivered >= {*range(30), *range(40, 53), *range(60, 83)} and not delivered & {
+        *range(33, 40),
+        *range(54, 60),
+        84,
+    }
 
 
 def run_on_stdin(stdin, *arguments):

@@ -1,0 +1,115 @@
+"""``python -m tools.check_gpu`` runs these with skips counted as failures."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torchvision.transforms import v2
+
+import streampipe
+from tests.sources.test_decoding import KINDS
+from tests.support import RAW, SAMPLE, numbers, play
+from tools.clips import number_in
+
+pytestmark = pytest.mark.cuda
+DELAY_CYCLES = 20_000_000
+
+
+def joined(source, **options):
+    return torch.cat([batch.tensor.cpu() for batch in streampipe.Pipeline(source, **options)])
+
+
+def test_a_pinned_buffer_is_not_used_again_while_the_callers_copy_is_under_way(short):
+    stream, copies = torch.cuda.Stream(), []
+    for batch in streampipe.Pipeline(short, **RAW):
+        assert batch.tensor.is_pinned()
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(DELAY_CYCLES)
+            copies.append(batch.tensor.to("cuda", non_blocking=True))
+    stream.synchronize()
+    assert [number_in(copy[0].cpu()) for copy in copies] == list(range(60))
+
+
+@pytest.mark.parametrize("decoder", ["cpu", "nvdec"])
+def test_a_tensor_is_safe_on_the_callers_own_delayed_stream(camera_clip, decoder):
+    stream, copies = torch.cuda.Stream(), []
+    with torch.cuda.stream(stream):
+        for batch in streampipe.Pipeline(camera_clip, **RAW, device="cuda", decoder=decoder, batch_size=4):
+            torch.cuda._sleep(DELAY_CYCLES)
+            copies += batch.tensor.clone()
+    stream.synchronize()
+    assert [number_in(copy.cpu()) for copy in copies] == list(range(300))
+
+
+@pytest.mark.parametrize("name", ["pyramid.mp4", "pyramid.h264", "cra.mp4", "vp9.webm", "av1.mkv"])
+def test_engines_share_a_file_and_agree_with_the_cpu(clip, name):
+    path = clip(name, 150, (240, 320), **KINDS[name], prepare=lambda stream: stream.set_display_rotation(90))
+    assert (joined(path, size=200, device="cuda", decoder="nvdec") - joined(path, size=200)).abs().max() <= 1 / 255
+    assert name == "av1.mkv" or set(play(path, device="cuda", decoder="nvdec")[1]["sources"][name]["decoders"]) == {
+        "nvdec"
+    }
+
+
+def test_what_the_card_cannot_decode_goes_to_the_cpu(clip):
+    frames, report = play({"a": clip("a.mov", 9, codec="prores_ks", pix_fmt="yuv422p10le")}, device="cuda")
+    assert (
+        numbers(frames) == list(range(9))
+        and report["sources"]["a"]["decoders"] == {"cpu": 9}
+        and "cuda" in report["path"]
+    )
+
+
+def test_the_corpus_agrees_within_a_level(corpus):
+    for path in sorted((corpus / "formats").iterdir()):
+        if path.name != "audio_only.mp4":
+            assert (
+                joined(path, size=224, end=0.5, device="cuda") - joined(path, size=224, end=0.5)
+            ).abs().max() <= 1 / 255, path.name
+
+
+def test_image_and_saving_work_from_gpu_frames(camera_clip, tmp_path):
+    with streampipe.Pipeline(
+        camera_clip, device="cuda", decoder="nvdec", end=0.2, output=[tmp_path, tmp_path / "a.mp4"]
+    ) as pipe:
+        for batch in (batches := list(pipe)):
+            pipe.save(batch, [torch.tensor([[9, 200, 99, 299]], device="cuda")])
+    assert numbers([batch.frames[0] for batch in batches]) == numbers(play(tmp_path / "a.mp4")[0]) == list(range(6))
+
+
+def test_the_rest_of_a_chain_runs_on_the_gpu(short):
+    chain = v2.Compose(
+        [
+            v2.Resize(32),
+            v2.ToImage(),
+            v2.ToDtype(torch.float32, scale=True),
+            v2.RandomHorizontalFlip(1),
+            lambda x: x + x.is_cuda,
+        ]
+    )
+    assert torch.allclose(
+        joined(short, transform=chain, device="cuda"), joined(short, transform=chain) + 1, atol=1 / 255
+    )
+
+
+def test_gpu_stages_are_timed_and_have_budgets():
+    with pytest.raises(streampipe.BudgetExceeded, match="preprocess"):
+        play(SAMPLE, device="cuda", budgets={"preprocess": "0.01us:fail"})
+
+
+def test_gpu_memory_is_flat():
+    free = [torch.cuda.mem_get_info()[0] for _ in streampipe.Pipeline([SAMPLE] * 80, device="cuda", batch_size=50)]
+    assert np.median(free[60:120]) - np.median(free[-60:]) < 1 << 30
+
+
+def test_importing_starts_no_context_and_a_card_touches_no_other():
+    code = f"""
+import torch, streampipe
+from streampipe import Pipeline, Preprocess, FrameDataset
+assert not torch.cuda.is_initialized()
+last = torch.cuda.device_count() - 1
+assert all(batch.tensor.device.index == last for batch in Pipeline({str(SAMPLE)!r}, device=f"cuda:{{last}}"))
+assert not any(torch._C._cuda_hasPrimaryContext(card) for card in range(last))
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

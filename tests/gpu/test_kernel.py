@@ -1,0 +1,74 @@
+"""On a card where there is one, and in Triton's interpreter where there is not."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import streampipe
+from streampipe.gpu.canvas import DevicePreprocessor
+from streampipe.preprocess.canvas import Fitting
+from streampipe.preprocess.cpu import render
+from streampipe.preprocess.geometry import place
+from streampipe.preprocess.plan import make_plan
+from streampipe.sources.decoder import Decoder
+from streampipe.sources.rig import Decoders
+from tests.preprocess.cases import as_tensors, levels_apart, pictures, styles
+from tests.support import needs_module, numbers, play
+
+DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+@settings(max_examples=30)
+@given(st.lists(pictures(largest=40), min_size=1, max_size=3), styles(), st.sampled_from(["letterbox", "crop"]))
+def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, style, fit):
+    needs_module("triton")
+    from streampipe.gpu import kernel
+
+    batch = [
+        each for each in batch if style.channels != "stored" or each.format.components == batch[0].format.components
+    ]
+    plans = [make_plan(each.format, place(each.format.size, (19, 23), fit), style) for each in batch]
+    planes = [[plane.to(DEVICE) for plane in as_tensors(each)] for each in batch]
+    described = [kernel.describe(*frame) for frame in zip(planes, plans, strict=True)]
+    out = torch.empty(len(batch), *plans[0].shape, dtype=getattr(torch, style.dtype), device=DEVICE)
+    kernel.convert(torch.tensor([row for row, _ in described]).to(DEVICE), out, style.layout)
+    for ours, picture, plan in zip(out.cpu(), batch, plans, strict=True):
+        assert levels_apart(ours, torch.from_numpy(render(picture, plan.placement, style)).view(out.dtype), plan) <= 1
+
+
+@pytest.mark.parametrize("triton", [False, True])
+def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, monkeypatch, triton):
+    if triton:
+        needs_module("triton")
+    sources, options = (
+        [short, clip(None, 3, (64, 48), pix_fmt="yuv420p10le")],
+        {"size": 24, "batch_size": 4, "end": 0.1},
+    )
+    expected = [batch.tensor for batch in streampipe.Pipeline(sources, **options)]
+    monkeypatch.setattr(
+        "streampipe.graph.make_preprocessor",
+        lambda options, _: DevicePreprocessor(Fitting(options), DEVICE, triton=triton),
+    )
+    with streampipe.Pipeline(sources, **options) as pipe:
+        assert all(
+            torch.allclose(batch.tensor.cpu(), theirs, atol=1 / 255)
+            for batch, theirs in zip(pipe, expected, strict=True)
+        )
+    assert {name: stage["count"] for name, stage in pipe.report().to_dict()["stages"].items()}.items() >= {
+        "transfer": 6,
+        "preprocess": 6,
+    }.items()
+
+
+def test_many_decoders_of_unequal_reach_keep_the_order_and_the_report_says_which_ran(clip, monkeypatch):
+    class Mixed(Decoders):
+        def make(self, template, threads, worker, **settings):
+            decoder = super().make(template, threads, worker, **settings)
+            if worker < 7:
+                decoder.name, decoder.reach = "engine", 5
+            return decoder
+
+    monkeypatch.setattr("streampipe.graph.make_decoders", lambda options, _, clock, cores: Mixed(options, clock, 19))
+    frames, report = play({"a": clip(None, 1200, (32, 64), options={"g": "10"})}, workers=16)
+    assert numbers(frames) == list(range(1200)) and set(report["sources"]["a"]["decoders"]) == {"engine", Decoder.name}

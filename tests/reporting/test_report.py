@@ -1,0 +1,191 @@
+import json
+import time
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import streampipe
+from streampipe.preprocess import canvas
+from streampipe.reporting import compare
+from streampipe.reporting.merge import merge
+from streampipe.saving.grids import GridSink
+from streampipe.sources.decoder import Decoder
+from tests.runtime.rig import Rig
+from tests.support import play
+
+
+def report_of(times_ms, name="camera", every_s=0.03):
+    rig = Rig()
+    track = rig.track(name, timed=True)
+    for index, time_ms in enumerate(times_ms):
+        rig.clock.time_s += every_s
+        rig.meter.observe("total", track, index, rig.clock.now(), 0, time_ms / 1000)
+    return rig.report()
+
+
+@given(st.integers(0, 99), st.floats(0.01, 1000), st.floats(0.01, 1.5))
+def test_percentiles_are_within_a_percent_also_after_merging(seed, median_ms, spread):
+    times_ms = np.random.default_rng(seed).lognormal(np.log(median_ms), spread, 1500)
+    for report in (
+        report_of(times_ms),
+        merge([report_of(np.sort(times_ms)[:400], "a"), report_of(np.sort(times_ms)[400:], "b")]),
+    ):
+        total = report["stages"]["total"]
+        exact = np.percentile(times_ms, [50, 95, 99, 100], method="inverted_cdf")
+        assert [total[f"{key}_ms"] for key in ("p50", "p95", "p99", "max")] == pytest.approx(exact, rel=0.01)
+        assert total["count"] == 1500 and total["breaches"] == (times_ms > 2000 / 30).sum()
+
+
+@pytest.mark.parametrize("delay_ms", [10, 50])
+@pytest.mark.parametrize("stage", ["preprocess", "transfer", "consumer"])
+def test_a_planted_delay_reads_back(stage, delay_ms):
+    rig = Rig(**{stage: delay_ms / 1000})
+    rig.file(20, paced=False)
+    rig.all()
+    report = rig.report()
+    assert report["stages"][stage]["p50_ms"] == pytest.approx(delay_ms, rel=0.01) and report["bottleneck"] == stage
+
+
+def test_a_batch_that_fills_slowly_is_the_bottleneck():
+    rig = Rig(batch_size=8, preprocess=0.001, consumer=0.02)
+    rig.file(64, paced=True)
+    rig.all()
+    report = rig.report()
+    assert report["bottleneck"] == "batch" and "batch_size" in report["advice"][0]
+
+
+def test_advice_gives_the_rate_that_a_slow_model_can_take():
+    rig = Rig(consumer=0.1)
+    rig.file(60, paced=True)
+    rig.all()
+    report = rig.report()
+    assert "consumer" in report["verdict"] and "on file, since" in report["verdict"]
+    assert "10.0 frames a second" in report["advice"][0] and (
+        "fps=9" in report["advice"][0] or "fps=8" in report["advice"][0]
+    )
+
+
+@pytest.mark.parametrize("realtime", [False, True])
+@pytest.mark.parametrize("stage", ["decode", "preprocess", "transfer", "consumer", "save"])
+def test_a_bottleneck_planted_in_a_real_run_is_named(short, tmp_path, monkeypatch, stage, realtime):
+    def slowed(function):
+        return lambda *arguments: time.sleep(0.04) or function(*arguments)
+
+    places = {
+        "decode": (Decoder, "_decode"),
+        "preprocess": (canvas._CpuCanvas, "prepare"),
+        "transfer": (canvas.Canvas, "finish"),
+        "save": (GridSink, "write"),
+    }
+    if stage in places:
+        monkeypatch.setattr(*places[stage], slowed(getattr(*places[stage])))
+    with streampipe.Pipeline(short, size=32, end=0.8, realtime=realtime, output=tmp_path) as pipe:
+        for batch in pipe:
+            pipe.save(batch)
+            time.sleep(0.04 * (stage == "consumer"))
+    assert pipe.report().bottleneck == stage and f"The bottleneck is {stage}" in str(pipe.report())
+
+
+def test_a_week_makes_a_report_and_a_page_of_bounded_size():
+    week = streampipe.Report(
+        merge([report_of(np.resize([5, 9, 80], 3000), f"camera {i}", every_s=201.6) for i in range(16)])
+    )
+    assert week.to_dict()["duration_s"] == pytest.approx(7 * 86400) and len(week.to_html()) < 7_000_000
+    assert all(200 < len(curves["max"]) <= 401 for curves in week.to_dict()["timeline"]["sources"].values())
+
+
+def test_the_json_has_the_contracts_keys_and_opens_again(short, tmp_path):
+    report = play(short, fps=10)[1]
+    assert report["version"] == 1 and report["duration_s"] > 0
+    assert {key: report["sources"]["short.mp4"][key] for key in ("read", "delivered", "dropped", "reconnects")} == {
+        "read": 60,
+        "delivered": 20,
+        "dropped": {"sampled": 40},
+        "reconnects": 0,
+    }
+    assert set(report["stages"]["decode"]) >= {
+        "count",
+        "p50_ms",
+        "p95_ms",
+        "p99_ms",
+        "max_ms",
+        "budget_ms",
+        "breaches",
+        "wait_ms",
+        "work_ms",
+    }
+    streampipe.Report(report).save(tmp_path / "a.json")
+    assert (
+        streampipe.Report.load(tmp_path / "a.json").to_dict()
+        == json.loads((tmp_path / "a.json").read_text(), parse_constant=pytest.fail)
+        == report
+    )
+
+
+def test_a_report_with_only_the_contracts_keys_opens(tmp_path):
+    stage = {
+        "count": 302,
+        "p50_ms": 3.1,
+        "p95_ms": 5.0,
+        "p99_ms": 7.9,
+        "max_ms": 14.2,
+        "budget_ms": 33.3,
+        "breaches": 0,
+    }
+    source = {"read": 302, "delivered": 290, "dropped": {"budget": 12}, "reconnects": 0}
+    (path := tmp_path / "a.json").write_text(
+        json.dumps(
+            {
+                "version": 1,
+                "duration_s": 10.1,
+                "bottleneck": "decode",
+                "sources": {"a": source},
+                "stages": {"decode": stage},
+            }
+        ),
+        "utf-8-sig",
+    )
+    report = streampipe.Report.load(path)
+    assert "12 budget" in str(report) and "12 budget" in report.to_html()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("", "Expecting value"), ("[]", "list"), ('{"version": 2}', "version 2"), ('{"version": 1}', "duration_s")],
+)
+def test_what_is_no_report_says_why(tmp_path, text, cause):
+    (path := tmp_path / "a.json").write_text(text)
+    with pytest.raises(streampipe.SourceError, match=f"a.json: not a report.*{cause}"):
+        streampipe.Report.load(path)
+
+
+@pytest.mark.parametrize(
+    ("before_ms", "after_ms", "worse"),
+    [(20, 21.5, []), (20, 30, ["total p50 (ms)", "total p99 (ms)"]), (30, 20, []), (0.01, 0.1, [])],
+)
+def test_comparing_flags_what_rose_past_the_tolerance(before_ms, after_ms, worse):
+    changes = compare.changes(report_of([after_ms] * 9), report_of([before_ms] * 9), 0.1)
+    assert [change.figure for change in changes if change.worse] == worse
+
+
+def test_a_trace_follows_each_frame_across_threads(short, tmp_path):
+    name = '"</script>\\'
+    play({name: short}, trace=tmp_path / "trace.json", batch_size=3)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    slices = {(event["tid"], event["ts"]): event for event in events if event["ph"] == "X"}
+    flows = {}
+    for event in events:
+        if event["ph"] in "stf":
+            flows.setdefault(event["id"], []).append(slices[event["tid"], event["ts"]])
+    assert len(flows) == 60
+    for flow in flows.values():
+        assert [each["name"] for each in flow][:5] == ["decode", "preprocess", "batch", "transfer", "hand-over"]
+        assert len({each["tid"] for each in flow}) > 1 and {
+            (each["args"]["source"], each["args"]["index"]) for each in flow
+        } == {(name, flow[0]["args"]["index"])}
+    rows = sorted(slices.items())
+    assert all(
+        a[0][0] != b[0][0] or a[1]["ts"] + a[1]["dur"] <= b[1]["ts"] for a, b in zip(rows, rows[1:], strict=False)
+    )
