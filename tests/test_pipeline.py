@@ -1,10 +1,12 @@
 import asyncio
+import contextlib
 import gc
 import signal
 import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,6 +21,14 @@ from tools.clips import number_in, numbered
 
 def our_threads():
     return [thread for thread in threading.enumerate() if thread.name.startswith("streampipe")]
+
+
+def ffmpeg_threads():
+    with contextlib.suppress(OSError):  # A thread ended meanwhile.
+        return [
+            name for path in Path("/proc/self/task").glob("*/comm") if (name := path.read_text()).startswith("av:h264")
+        ]
+    return ffmpeg_threads()
 
 
 def test_the_default_batch():
@@ -91,6 +101,21 @@ def test_a_dropped_pipeline_cleans_up_without_the_garbage_collector():
         next(pipe)
         del pipe
         assert not our_threads()
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("options", [{}, {"realtime": True}, {"loop": True}])
+def test_no_decoder_waits_for_the_garbage_collector(clip, options):
+    """One with threads would hang a DataLoader's forked worker."""
+    path = clip(None, 30, (1600, 2560), options={"preset": "ultrafast"})
+    gc.disable()
+    try:
+        with streampipe.Pipeline(path, size=32, workers=2, **options) as pipe:
+            next(pipe)
+            assert ffmpeg_threads()
+        wait_until(lambda: not ffmpeg_threads(), "FFmpeg's threads to end", 3)
     finally:
         gc.enable()
 

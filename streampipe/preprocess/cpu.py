@@ -53,6 +53,10 @@ class Kernel:
         for plane, (_, columns, step) in enumerate(plan.format.shapes):
             rows, taps = plan.rows[min(plane, 1)], plan.columns[min(plane, 1)]
             preblend = len(rows.weights) > 2 or sample_bytes == 4
+            deep_gain = (
+                max(2**15 // (plan.format.color.peak + 1), 1) if preblend else 1
+            )  # for finer steps than 10 bits have
+            gain = {1: 257, 2: deep_gain, 4: 65535}[sample_bytes]
             stop = max(min(int(taps.first.max()) + len(taps.weights), columns) * step, LANES)
             start = min(int(taps.first.min()) * step, stop - LANES)
             for offset in range(step):
@@ -60,7 +64,7 @@ class Kernel:
                     table = make_rounds(taps, offset, step, 2 if preblend else sample_bytes, stop)
                     tables += table.tobytes()
                 components.append(
-                    (plane, sample_bytes, preblend, start, stop, len(tables) - table.nbytes, table.shape[1])
+                    (plane, sample_bytes, preblend, gain, start, stop, len(tables) - table.nbytes, table.shape[1])
                 )
         return np.array(components[: max(len(plan.levels), 3)], np.intp), np.frombuffer(tables, np.uint8)
 

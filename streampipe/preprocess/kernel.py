@@ -26,8 +26,9 @@ F32 = np.float32
 # The array types that carry each tensor type; see ``lanes.put``.
 STORAGE = {"float32": np.float32, "uint8": np.uint8, "float16": np.uint16, "bfloat16": np.int16}
 
-# The columns of ``Program.components``. Samples START to STOP of a row are what the horizontal filter reads.
-PLANE, SAMPLE_BYTES, PREBLEND, START, STOP, FIRST_ROUND, ROUNDS = range(7)
+# The columns of ``Program.components``. Samples START to STOP of a row are what the horizontal filter reads,
+# as 16-bit numbers that are GAIN times the stored ones.
+PLANE, SAMPLE_BYTES, PREBLEND, GAIN, START, STOP, FIRST_ROUND, ROUNDS = range(8)
 
 _ROUND_BYTES = lanes.ROUND.itemsize
 _BAND = 384  # lines of a rotated picture that are turned at a time
@@ -76,7 +77,7 @@ def _blend_rows(target: int, upper: int, stride: int, weights: Array, component:
     count = len(weights)
     while weights[count - 1] == 0:
         count -= 1
-    gain = splat(257 if size == 1 else 1 if size == 2 else 65535)
+    gain = splat(component[GAIN])
     for block in range(start, stop, LANES):
         x = min(block, stop - LANES)  # The last block overlaps the one before, so nothing is read past the row.
         total, address = splat(0), upper + x * size
@@ -107,8 +108,8 @@ def _resize(
     Meanwhile it fetches the rows of a later line and writes a row of padding, which the arithmetic hides.
     """
     (upper, stride, ahead, ahead_bytes), (out, position, grey) = rows, pad
-    size, table, rounds = component[SAMPLE_BYTES], tables + component[FIRST_ROUND], component[ROUNDS]
-    unit = 1 / (257 if size == 1 else 1 if size == 2 else 65535)
+    table, rounds = tables + component[FIRST_ROUND], component[ROUNDS]
+    unit = 1 / component[GAIN]
     high, low = splat((1 - share) * unit / lanes.WEIGHT_ONE), splat(share * unit / lanes.WEIGHT_ONE)
     advance = ahead_bytes * LANES // length + 1
     for x in range(0, length, LANES):

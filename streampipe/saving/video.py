@@ -98,7 +98,7 @@ class _Movie:
                 raise
 
     def close(self) -> None:
-        with self._file:
+        with contextlib.closing(self._file):
             self._encode(None)
 
 

@@ -74,7 +74,10 @@ class CodecTemplate:
 
     @staticmethod
     def _copy(stream: Any) -> Any:
-        return av.open(io.BytesIO(), "w", format="null").add_stream_from_template(stream, opaque=True)
+        # Closing breaks a reference cycle. A decoder left in one keeps its memory and its threads,
+        # and hangs a forked child whose garbage collector finds it.
+        with av.open(io.BytesIO(), "w", format="null") as output:
+            return output.add_stream_from_template(stream, opaque=True)
 
     def new_context(self) -> Any:
         context = self._copy(self.stream).codec_context

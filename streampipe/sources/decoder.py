@@ -27,6 +27,7 @@ class _Deinterlacer:
     def __init__(self, frame: Any) -> None:
         self.key = frame.format.name, frame.height, frame.width
         self._graph = graph = av.filter.Graph()
+        graph.threads = 1  # It lives until a garbage collection, which may happen in a forked child.
         source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
         graph.link_nodes(
             source, graph.add("yadif", "mode=send_frame:deint=interlaced"), graph.add("buffersink")

@@ -62,16 +62,19 @@ class LiveDecoding:
         self._arrival_s = self._lag_s = 0.0
 
     def run(self) -> None:
-        for received in self.packets:
-            if received is None:
-                self._drain()
-                self._decoder = None
-                continue
-            if self._decoder is None:
-                session = received.session
-                self._decoder = self._rig.decoders.make(session.template, session.threads, None, strict=True)
-                self.outlet.restart(session.interval_s)
-            self._feed(received, self._decoder)
+        try:
+            for received in self.packets:
+                if received is None:
+                    self._drain()
+                    self._decoder = None
+                    continue
+                if self._decoder is None:
+                    session = received.session
+                    self._decoder = self._rig.decoders.make(session.template, session.threads, None, strict=True)
+                    self.outlet.restart(session.interval_s)
+                self._feed(received, self._decoder)
+        finally:
+            self._decoder = None
         self.outlet.inlet.close()
         if self._track.live:
             self._rig.meter.activate(self._track, False)

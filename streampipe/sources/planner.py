@@ -56,6 +56,11 @@ class Stretch:
     next_entry: Entry | None = None  # None at the end
 
 
+def _leans_back(stretch: Stretch | None) -> bool:
+    """Whether decoding it may need the group before."""
+    return bool(stretch and (stretch.group.entry is Entry.NONE or any(step.wanted for step in stretch.group.leading)))
+
+
 class Planner:
     def __init__(self, video: Video, fps: float | None, start_s: float = 0.0, end_s: float | None = None) -> None:
         self._video, self._start_s, self._end_s = video, start_s, math.inf if end_s is None else end_s
@@ -69,14 +74,15 @@ class Planner:
         held: deque[Stretch] = deque()
         broken = True
         for stretch in chain(self._numbered(), [None]):
-            if stretch and not stretch.read and not any(each.read for each in held) and broken:
-                # Before the range. Where keyframes are not clean, two groups give the picture time to become whole.
-                if stretch.group.entry is Entry.CLEAN:
+            if broken and not any(each.read for each in held):  # Before the range, or in another process's share.
+                if not _leans_back(stretch):
                     held.clear()
-                while stretch.group.steps[0].kind.key and sum(each.group.steps[0].kind.key for each in held) > 1:
-                    held.popleft()
-                held.append(stretch)
-                continue
+                if stretch and not stretch.read:
+                    # Where keyframes are not clean, two groups give the picture time to become whole.
+                    while stretch.group.steps[0].kind.key and sum(each.group.steps[0].kind.key for each in held) > 1:
+                        held.popleft()
+                    held.append(stretch)
+                    continue
             while held:
                 current = held.popleft()
                 broken = self._choose_steps(current, held[0] if held else stretch, broken)
@@ -93,10 +99,7 @@ class Planner:
             stretch.next_entry = following.group.entry
             if following.group.steps[0].kind.key and following.group.shown:
                 stretch.next_key_s = following.group.shown[0].time_s
-        leans_on_this = following and (
-            following.group.entry is Entry.NONE or any(step.wanted for step in following.group.leading)
-        )
-        if not leans_on_this and not self._video.interlaced:
+        if not _leans_back(following) and not self._video.interlaced:
             needed = max((i + 1 for i, step in enumerate(group.steps) if step.wanted), default=0)
             if needed and not group.exact:
                 needed += self._video.reorder_depth + _REORDER_MARGIN + len(group.leading)
