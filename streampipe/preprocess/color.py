@@ -48,6 +48,7 @@ def from_rgb(color: Color) -> NDArray[np.float64]:
     return np.linalg.inv(np.vstack([_to_rgb(color) * 255, [0, 0, 0, 1]]))[:3]
 
 
+@cache
 def channel_matrix(color: Color, components: int, channels: str) -> Matrix:
     """A row for each wanted channel: from three components and a constant 1 to 0..1.
 

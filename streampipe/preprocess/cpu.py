@@ -19,6 +19,18 @@ from streampipe.style import Style
 _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 
 
+@lru_cache(maxsize=64)
+def _row_tables(columns: int, grey: tuple[float, ...], layout: str) -> tuple[Any, Any, Any]:
+    """``Program``'s grey, padding and order."""
+    padding = np.tile(np.float32(grey), (columns + LANES, 1))
+    order = np.add.outer(np.arange(columns + LANES), np.arange(len(grey)) * (columns + 2 * LANES)).ravel()
+    return (
+        padding[0].copy(),
+        padding.T.copy() if layout == "chw" else padding.reshape(1, -1),
+        (4 * order).astype(np.uint32),
+    )
+
+
 class Kernel:
     """A plan, ready to run on the CPU."""
 
@@ -27,9 +39,8 @@ class Kernel:
         self._is_narrow = plan.format.shapes[-1][1] < LANES
         length = len(plan.columns[0].first)
         pitch = (length // LANES + 2 | 1) * LANES  # An odd number of cache lines keeps a band's rows in different sets.
-        columns, grey = plan.placement.size[1], plan.grey
-        padding = np.tile(grey, (columns + LANES, 1))
-        order = np.add.outer(np.arange(columns + LANES), np.arange(len(grey)) * (columns + 2 * LANES)).ravel()
+        columns = plan.placement.size[1]
+        grey, padding, order = _row_tables(columns, tuple(plan.grey.tolist()), plan.style.layout)
         components, rounds = self._components()
         self._program = Program(
             components=components,
@@ -43,8 +54,8 @@ class Kernel:
             tone=plan.tone or _NO_TONE_MAP,
             levels=plan.levels,
             grey=grey,
-            padding=padding.T.copy() if plan.style.layout == "chw" else padding.reshape(1, -1),
-            order=(4 * order).astype(np.uint32),
+            padding=padding,
+            order=order,
         )
 
     def _components(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:

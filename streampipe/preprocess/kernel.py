@@ -4,16 +4,14 @@ It makes one line at a time, so nothing between the planes and the tensor leaves
 resized straight from its plane, then each channel is mixed, normalized and written. Lines that cannot go
 straight to the tensor (channels last, padding at the sides, a rotated picture) are staged as whole rows first.
 
-numba checks only this file's date to validate its disk cache: touch it after changing lanes.py.
+Touch this file after changing lanes.py, or numba goes on using what it compiled before.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 
-from streampipe.preprocess import lanes
+from streampipe.preprocess import jit, lanes
 from streampipe.preprocess.color import TABLE_STEPS, ToneMap
 from streampipe.preprocess.lanes import CACHE_LINE, LANES, Lanes, load, put, splat, store
 from streampipe.preprocess.taps import Taps
@@ -52,25 +50,12 @@ class Program(NamedTuple):
     order: Array  # for channels last: where in a staged row each of the tensor's values is, in bytes
 
 
-_FLAGS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
-_INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # no reference counts
-_step: Any = numba.njit(**_FLAGS, **_INNER)
-_inline: Any = numba.njit(**_FLAGS, **_INNER, forceinline=True)
-
-
-def _cached(function: Callable[..., None]) -> Callable[..., None]:
-    try:
-        return numba.njit(**_FLAGS, cache=True)(function)
-    except RuntimeError:  # Neither the install nor the home folder is writable: compile in each process.
-        return numba.njit(**_FLAGS)(function)
-
-
-@_inline
+@jit.inline
 def _at(array: Array, row: int) -> Any:
     return np.intp(array.ctypes.data) + row * array.strides[0]
 
 
-@_step
+@jit.step
 def _blend_rows(target: int, upper: int, stride: int, weights: Array, component: Array) -> None:
     """A vertical filter of more than two taps, or on floats: one row of 16-bit samples."""
     size, start, stop = component[SAMPLE_BYTES], component[START], component[STOP]
@@ -93,7 +78,7 @@ def _blend_rows(target: int, upper: int, stride: int, weights: Array, component:
         )
 
 
-@_step
+@jit.step
 def _resize(
     line: int,
     length: int,
@@ -131,19 +116,19 @@ def _resize(
             put(out, position + x, splat(grey), length - x)
 
 
-@_inline
+@jit.inline
 def _mix(row: tuple[float, float, float, float], a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     """One row of a colour matrix, clamped to 0..1."""
     mixed = splat(row[3]) + splat(row[0]) * a + splat(row[1]) * b + splat(row[2]) * c
     return lanes.smaller(lanes.larger(mixed, splat(0)), splat(1))
 
 
-@_inline
+@jit.inline
 def _row(matrix: Array, k: int) -> tuple[float, float, float, float]:
     return matrix[k, 0], matrix[k, 1], matrix[k, 2], matrix[k, 3]
 
 
-@_inline
+@jit.inline
 def _mix_all(matrix: Array, a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     zero = np.intp(0)  # not a literal, for which numba would compile ``_row`` anew
     return (
@@ -153,19 +138,19 @@ def _mix_all(matrix: Array, a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes,
     )
 
 
-@_inline
+@jit.inline
 def _through(table: Array, position: Lanes) -> Lanes:
     return lanes.look_up(table.ctypes.data, lanes.smaller(position, splat(1)) * splat(TABLE_STEPS) + splat(0.5))
 
 
-@_inline
+@jit.inline
 def _between(table: Array, position: Lanes) -> Lanes:
     position = position * splat(TABLE_STEPS)
     below, above = lanes.look_up(table.ctypes.data, position), lanes.look_up(table.ctypes.data + 4, position)
     return below + lanes.fraction(position) * (above + splat(-1) * below)
 
 
-@_step
+@jit.step
 def _tone_map(lines: Array, tone: ToneMap) -> None:
     """Turn the three lines into SDR red, green and blue."""
     pitch = lines.strides[0]
@@ -178,7 +163,7 @@ def _tone_map(lines: Array, tone: ToneMap) -> None:
         store(x + 2 * pitch, _through(tone.signal, lanes.root(b * gain)))
 
 
-@_inline
+@jit.inline
 def _channel(lines: Array, program: Program, k: int) -> Channel:
     """What ``_value`` needs to make channel ``k``. Alpha or depth is mixed from its own line alone."""
     is_alpha = k == len(program.levels) - 1 and k % 2 == 1
@@ -186,19 +171,19 @@ def _channel(lines: Array, program: Program, k: int) -> Channel:
     return first, pitch, _row(program.matrix, k), splat(program.levels[k, 0]), splat(program.levels[k, 1])
 
 
-@_inline
+@jit.inline
 def _value(channel: Channel, x: int) -> Lanes:
     first, pitch, row, scale, shift = channel
     return _mix(row, load(first + 4 * x), load(first + 4 * x + pitch), load(first + 4 * x + 2 * pitch)) * scale + shift
 
 
-@_inline
+@jit.inline
 def _to_line_end(out: Array, position: int) -> Any:
     """A first block this short makes the rest whole cache lines."""
     return LANES - (np.intp(out.ctypes.data) // out.itemsize + position) % LANES
 
 
-@_step
+@jit.step
 def _write_channel(out: Array, position: int, lines: Array, program: Program, k: int) -> None:
     channel, length = _channel(lines, program, k), out.shape[2]
     x, count = 0, _to_line_end(out, position)
@@ -207,14 +192,14 @@ def _write_channel(out: Array, position: int, lines: Array, program: Program, k:
         x, count = x + count, LANES
 
 
-@_step
+@jit.step
 def _stage_channel(target: int, length: int, lines: Array, program: Program, k: int) -> None:
     channel = _channel(lines, program, k)
     for x in range(0, length, LANES):
         store(target + 4 * x, _value(channel, x))
 
 
-@_step
+@jit.step
 def _copy(out: Array, position: int, length: int, source: int, order: int) -> None:
     """Write floats to the tensor: consecutive ones, or those at the byte offsets that lie at ``order``."""
     x, count = 0, _to_line_end(out, position)
@@ -224,7 +209,7 @@ def _copy(out: Array, position: int, length: int, source: int, order: int) -> No
         x, count = x + count, LANES
 
 
-@_step
+@jit.step
 def _write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, program: Program) -> None:
     """Write columns ``span`` of row ``y`` from a full row of each channel, whose left padding is in place."""
     _, left, _, width = program.content
@@ -241,7 +226,7 @@ def _write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, prog
         _copy(out, y * out.shape[2] + start, stop - start, np.intp(staged.ctypes.data), _at(program.order, start))
 
 
-@_step
+@jit.step
 def _write_band(out: Array, band: Array, first: int, count: int, staged: Array, program: Program) -> None:
     """Turn ``count`` lines, from line ``first`` on, into columns of the tensor."""
     top, left, height, width = program.content
@@ -256,7 +241,7 @@ def _write_band(out: Array, band: Array, first: int, count: int, staged: Array, 
             _write_staged(out, top + x + row, span, staged[row], program)
 
 
-@_step
+@jit.step
 def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended: Array, out: Array, bar: int) -> None:
     """Fill ``lines`` with line ``y`` of each component. Row ``bar`` of the tensor, if any, is padded on the way."""
     components, count = program.components, len(program.rows[0].first)
@@ -286,7 +271,7 @@ def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended
         _tone_map(lines, program.tone)
 
 
-@_step
+@jit.step
 def _convert(
     planes: Memory, program: Program, out: Array, lines: Array, blended: Array, staged: Array, band: Array
 ) -> None:
@@ -316,7 +301,7 @@ def _convert(
             _write_band(out, band, y - y % _BAND, y % _BAND + 1, staged, program)
 
 
-@_cached
+@jit.cached
 def convert(planes: Memory, program: Program, out: Array) -> None:
     """Fill ``out``, which is (C, H, W), or (1, H, W * C) for channels last."""
     channels, width = len(program.levels), program.content[3]

@@ -1,6 +1,7 @@
 """Geometry and colour, worked out once per picture format. Every kernel reads this one description."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +43,7 @@ def tensor_shape(form: Format, placement: Placement, style: Style) -> tuple[int,
     return (channels, *placement.size) if style.layout == "chw" else (*placement.size, channels)
 
 
+@lru_cache(maxsize=64)
 def _levels(style: Style, channels: int) -> NDArray[np.float32]:
     mean, std = style.mean_std
     style.check_channels(channels)

@@ -6,12 +6,16 @@ so the kernels that read them know of none of it.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from streampipe.preprocess import jit
 from streampipe.preprocess.geometry import Axis
+
+_NO_WEIGHT = 1e-7
 
 Floats = NDArray[np.float64]
 Sparse = tuple[NDArray[np.int64], Floats]  # sample numbers and their weights, each (outputs, taps)
@@ -53,6 +57,10 @@ _FILTERS = {
 }
 
 
+def _within(samples: NDArray[np.int64], length: int) -> NDArray[np.int64]:
+    return np.minimum(np.maximum(samples, 0), length - 1)
+
+
 def _filtered(edges: Floats, step: float, length: int, interpolation: str, antialias: bool) -> Sparse:
     """Taps over ``length`` samples for the outputs that begin at ``edges`` and are ``step`` samples wide."""
     centres = edges[:, None] + step / 2
@@ -70,7 +78,7 @@ def _filtered(edges: Floats, step: float, length: int, interpolation: str, antia
         weights = weigh((samples + 0.5 - centres) / stretch)
         if antialias:  # Pillow leaves out what is past the edge, where OpenCV repeats the edge.
             weights = weights * ((samples >= 0) & (samples < length))
-    return samples.clip(0, length - 1), weights / weights.sum(axis=1, keepdims=True)
+    return _within(samples, length), weights / weights.sum(axis=1, keepdims=True)
 
 
 def _on_chroma(taps: Sparse, factor: int, length: int, smooth: bool) -> Sparse:
@@ -83,19 +91,34 @@ def _on_chroma(taps: Sparse, factor: int, length: int, smooth: bool) -> Sparse:
         positions, weights = (positions * weights).sum(axis=1, keepdims=True), np.ones((len(samples), 1))
     below = np.floor(positions).astype(np.int64)
     share = positions - below
-    return np.hstack([below, below + 1]).clip(0, length - 1), np.hstack([weights * (1 - share), weights * share])
+    return _within(np.concatenate([below, below + 1], 1), length), np.concatenate(
+        [weights * (1 - share), weights * share], 1
+    )
+
+
+@jit.cached
+def _dense(samples: Any, weights: Any) -> tuple[Any, Any]:
+    """Consecutive taps from scattered ones, which may name a sample twice."""
+    first, count = np.empty(len(samples), np.uint32), 2
+    for i in range(len(samples)):
+        low, high = 1 << 30, 0
+        for t in range(samples.shape[1]):
+            if abs(weights[i, t]) > _NO_WEIGHT:
+                low, high = min(low, samples[i, t]), max(high, samples[i, t])
+        first[i], count = low, max(count, high - low + 1)
+    table = np.zeros((count, len(samples)), np.float32)
+    for i in range(len(samples)):
+        for t in range(samples.shape[1]):
+            if abs(weights[i, t]) > _NO_WEIGHT:
+                table[samples[i, t] - first[i], i] += weights[i, t]
+    return first, table
 
 
 def _packed(taps: Sparse) -> Taps:
-    samples, weights = taps
-    used = np.abs(weights) > 1e-7
-    first = np.where(used, samples, samples.max()).min(axis=1)
-    places = np.where(used, samples - first[:, None], 0)
-    table = np.zeros((max(2, places.max() + 1), len(first)))
-    np.add.at(table, (places, np.arange(len(first))[:, None]), weights * used)
-    return Taps(first.astype(np.uint32), table.astype(np.float32))
+    return Taps(*_dense(*taps))
 
 
+@lru_cache(maxsize=512)
 def make_taps(
     axis: Axis,
     *,

@@ -10,43 +10,60 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampipe.preprocess import jit
 from streampipe.preprocess.lanes import LANES, ROUND, WEIGHT_ONE, WINDOW_BYTES
 from streampipe.preprocess.taps import Taps
 
 _GROUP = 4
+_ROUND_BYTES = ROUND.itemsize
+_WEIGHTS_AT, _STARTS_AT = ROUND.fields["weights"][1] // 2, ROUND.fields["starts"][1] // 4
 
 
-def _whole_weights(weights: NDArray[np.float32]) -> NDArray[Any]:
-    """Fixed point, rounded so that each output's weights still add up to one."""
-    return np.diff(np.rint(np.cumsum(weights, axis=1, dtype=np.float64) * WEIGHT_ONE).astype(np.int64), prepend=0)
+@jit.cached
+def _fill(table: Any, first: Any, weights: Any, component: int, step: int, sample_bytes: int, stop: int) -> int:
+    """Returns the most rounds that any group took. Compiled, because a folder of photos may need a table for each."""
+    shorts, words, count = table.view(np.int16), table.view(np.uint32), len(weights)
+    waiting, most = np.zeros((_GROUP, count), np.int64), 0
+    for group in range(0, len(first), _GROUP):
+        block, members, left = group // LANES, min(_GROUP, len(first) - group), 0
+        for i in range(members):  # Fixed point, rounded so that each output's weights still add up to one.
+            total, before = 0.0, 0
+            for t in range(count):
+                total += weights[t, group + i]
+                waiting[i, t] = round(total * WEIGHT_ONE) - before
+                before += waiting[i, t]
+                left += waiting[i, t] != 0
+        rounds = 0
+        while left:
+            start = stop * sample_bytes - WINDOW_BYTES
+            for i in range(members):
+                for t in range(count):
+                    if waiting[i, t]:
+                        start = min(start, ((first[group + i] + t) * step + component) * sample_bytes)
+                        break
+            words[block, rounds, _STARTS_AT + group % LANES // _GROUP] = start
+            for i in range(members):
+                slot = 2 * (group % LANES + i)
+                for t in range(count):
+                    place = ((first[group + i] + t) * step + component) * sample_bytes - start
+                    if place + sample_bytes > WINDOW_BYTES or slot == 2 * (group % LANES + i + 1):
+                        break
+                    if waiting[i, t]:  # An 8-bit sample is picked twice, as both bytes of a 16-bit one.
+                        table[block, rounds, 2 * slot], table[block, rounds, 2 * slot + 1] = (
+                            place,
+                            place + sample_bytes - 1,
+                        )
+                        shorts[block, rounds, _WEIGHTS_AT + slot], waiting[i, t] = waiting[i, t], 0
+                        slot, left = slot + 1, left - 1
+            rounds += 1
+        most = max(most, rounds)
+    return most
 
 
-def make_rounds(taps: Taps, component: int, step: int, sample_bytes: int, stop: int) -> NDArray[np.void]:
-    """A (blocks, rounds) table that filters one of the ``step`` interleaved components of a row.
+def make_rounds(taps: Taps, component: int, step: int, sample_bytes: int, stop: int) -> NDArray[np.uint8]:
+    """A (blocks, rounds, bytes) table that filters one of the ``step`` interleaved components of a row.
 
     No window reaches past sample number ``stop``.
     """
-    spare = -len(taps.first) % LANES
-    weights = np.pad(_whole_weights(taps.weights.T), ((0, spare), (0, 0)))
-    samples = np.pad(taps.first, (0, spare), "edge")[:, None].astype(np.int64) + np.arange(weights.shape[1])
-    weights = weights.reshape(-1, _GROUP, weights.shape[1])
-    places = ((samples * step + component) * sample_bytes).reshape(weights.shape)
-    last_window = stop * sample_bytes - WINDOW_BYTES
-
-    rounds = []
-    while weights.any():
-        waiting = weights != 0
-        start = np.where(waiting, places, last_window).min(axis=(1, 2)).clip(max=last_window)
-        within = places - start[:, None, None]
-        reachable = waiting & (within + sample_bytes <= WINDOW_BYTES)
-        pair = np.argsort(~reachable, axis=2, kind="stable")[:, :, :2]
-        taken = np.take_along_axis(weights * reachable, pair, axis=2)
-        low = np.take_along_axis(within * reachable, pair, axis=2)
-        table = np.empty(len(start) * _GROUP // LANES, ROUND)
-        table["starts"] = start.reshape(len(table), -1)
-        table["weights"] = taken.reshape(len(table), -1)
-        # An 8-bit sample is picked twice, as both bytes of a 16-bit one.
-        table["shuffle"] = np.stack([low, low + sample_bytes - 1], axis=-1).reshape(len(table), -1)
-        rounds.append(table)
-        np.put_along_axis(weights, pair, np.take_along_axis(weights, pair, axis=2) - taken, axis=2)
-    return np.stack(rounds, axis=1)
+    table = np.zeros((-(-len(taps.first) // LANES), _GROUP * len(taps.weights), _ROUND_BYTES), np.uint8)
+    return table[:, : _fill(table, *taps, component, step, sample_bytes, stop)]

@@ -15,7 +15,7 @@ from streampipe.runtime.item import Item
 from streampipe.runtime.meter import Meter
 
 _BATCHES_AHEAD = 2  # at the least
-_BYTES_AHEAD = 64 << 20
+_BYTES_AHEAD = 48 << 20  # of tensors and their pictures
 _QUICK_CALLER_S = 0.0003  # A caller who is back this soon gains nothing from work done meanwhile.
 
 InletT = TypeVar("InletT", bound=Inlet)
@@ -56,6 +56,7 @@ class Preprocessor(Protocol):
 class _Draft:
     shape: Hashable
     canvas: Canvas
+    nbytes: int
     items: dict[int, Item] = field(default_factory=dict)  # by slot; a dropped frame leaves a hole
     used: int = 0
     drawing: int = 0
@@ -139,8 +140,9 @@ class Assembler:
                     self._drafts.popleft()
                     self._offer_work()
                 return partial(self._hand_over, front, slots)
-            # Starting on a later batch would keep the caller from the one that is nearly ready.
-            if job := self._next_job(front_only=True):
+            # Work on a later batch keeps the caller from the one that is nearly ready. That pays only if it has
+            # nothing else to do, and the work is brief.
+            if job := self._next_job(front_only=self._caller_is_slow or self._preprocessor.bunch == 1):
                 return job
             if not self._drafts and self._exhausted():
                 break
@@ -179,9 +181,7 @@ class Assembler:
         if self._has_live:
             return self._caller_waits and not self._drafts
         count = len(self._drafts)
-        return count < _BATCHES_AHEAD or (
-            count < self._most_ahead and count * self._drafts[-1].canvas.nbytes < _BYTES_AHEAD
-        )
+        return count < _BATCHES_AHEAD or (count < self._most_ahead and count * self._drafts[-1].nbytes < _BYTES_AHEAD)
 
     def _next_job(self, *, front_only: bool = False) -> Job | None:
         if self._aborted:
@@ -228,7 +228,8 @@ class Assembler:
                 return None
             inlet.pop()
             if not draft:
-                draft = _Draft(shape, self._preprocessor.canvas(shape, self._batch_size))
+                canvas = self._preprocessor.canvas(shape, self._batch_size)
+                draft = _Draft(shape, canvas, canvas.nbytes + self._batch_size * item.nbytes)
                 self._drafts.append(draft)
             slot, draft.used, draft.drawing = draft.used, draft.used + 1, draft.drawing + 1
             if draft.used == self._batch_size:

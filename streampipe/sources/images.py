@@ -29,7 +29,8 @@ _EXIF_ORIENTATIONS = {
     7: Orientation(True, True, True),
     8: Orientation(True, True, False),
 }
-_AHEAD = 8
+_AHEAD = 10
+_BUNCH_BYTES = 16 << 20
 
 
 @cache
@@ -126,19 +127,22 @@ def read_image(path: Path) -> Picture:
 @dataclass(frozen=True)
 class ImageTask:
     track: Track
-    path: Path
-    index: int
-    time_s: float
+    images: list[tuple[int, Path]]  # each with its index
+    interval_s: float
 
     def run(self, worker: Worker, lane: Lane) -> None:
-        meter = worker.rig.meter
-        started_s = meter.clock.now()
-        try:
-            picture = read_image(self.path)
-        except SourceError as error:
-            meter.drop(self.track, "corrupt")
-            meter.fail(self.track, str(error))
-        else:
+        meter, held_bytes = worker.rig.meter, 0
+        for index, path in self.images:
+            worker.rig.supervisor.check()
+            started_s = meter.clock.now()
+            try:
+                picture = read_image(path)
+            except SourceError as error:
+                meter.drop(self.track, "corrupt")
+                meter.fail(self.track, str(error))
+                continue
             self.track.decoders["libturbojpeg" if picture.format.smooth_chroma else "opencv"] += 1
-            worker.add(self.track, self.index, self.time_s, picture, started_s, meter.clock.now() - started_s)
-            worker.emit(lane, _AHEAD)
+            worker.add(self.track, index, index * self.interval_s, picture, started_s, meter.clock.now() - started_s)
+            if (held_bytes := held_bytes + picture.nbytes) > _BUNCH_BYTES:
+                worker.emit(lane, _AHEAD)
+        worker.emit(lane, _AHEAD)

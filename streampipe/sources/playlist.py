@@ -22,6 +22,7 @@ from streampipe.sources.spec import Entry
 from streampipe.sources.tasks import Submit, Task, Worker
 
 _IMAGES_PER_S = 30.0  # Images have no times of their own.
+_IMAGES_PER_TASK = 4
 
 # Takes over an open video that turned out to be a camera, and says whether it did.
 Divert = Callable[[Entry, Track, Video], bool]
@@ -92,13 +93,16 @@ class Playlist:
         numbers = [i for i in range(len(entry.images)) if options.start <= i / rate < (options.end or math.inf)]
         numbers = entry.part.pick(numbers) if entry.part else numbers
         track.interval_s, track.expected = 1 / rate, 0 if entry.source.loop else len(numbers)
+        bunch = 1 if track.timed else min(max(len(numbers) // (4 * self._most_workers), 1), _IMAGES_PER_TASK)
         for lap in itertools.count() if entry.source.loop and numbers else [0]:
-            for number in numbers:
+            for first in range(0, len(numbers), bunch):
                 if track.removed or track.dropped["corrupt"] > len(numbers) > track.decoders.total() == 0:
                     return
-                index = lap * len(numbers) + number
-                self._rig.meter.read(track)
-                submit(ImageTask(track, entry.images[number], index, index / rate))
+                images = [
+                    (lap * len(numbers) + number, entry.images[number]) for number in numbers[first : first + bunch]
+                ]
+                self._rig.meter.read(track, len(images))
+                submit(ImageTask(track, images, 1 / rate))
 
     def _submit(self, track: Track, task: Task) -> None:
         if self._workers < self._most_workers:

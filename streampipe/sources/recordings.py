@@ -16,7 +16,8 @@ from streampipe.sources.spec import Entry
 from streampipe.sources.tasks import Submit, fits_ahead
 
 _SHORTEST_RUN = 8  # packets: below this, handing a run over costs more than it gains
-_SPARE_FRAMES = 10
+_SPARE_FRAMES, _SPARE_PIXELS = 10, 20_000_000
+_FEW_CORES, _LARGE_PIXELS = 4, 2560 * 1440
 _MOST_FRAME_THREADS = 16  # FFmpeg's own limit
 
 
@@ -79,16 +80,20 @@ class Recording:
     def _begin_run(self, stretch: Stretch, video: Video) -> None:
         cores, paced = self._rig.cores, self._track.timed
         fits = fits_ahead(stretch.wanted, video.pixels)
+        # On large pictures a few frame threads are nearly as fast as splitting, in a fraction of the memory.
+        is_large = video.pixels > _LARGE_PIXELS
+        fits &= not (is_large and self._rig.decoders.workers <= _FEW_CORES and stretch.wanted > _SPARE_FRAMES // 2)
+        spare = min(max(_SPARE_PIXELS // max(video.pixels, 1), 2), _SPARE_FRAMES)
         is_whole_job = self._alone and self._first_run and stretch.next_entry is None
         self._splitting = fits and not paced and not is_whole_job and cores > 1
         if stretch.next_entry is EntryPoint.NONE or (stretch.next_entry and not video.bitstream.splittable):
             self._splitting = False
         if self._splitting or cores == 1:
-            threads, ahead = 1, max(stretch.wanted, _SHORTEST_RUN) + _SPARE_FRAMES
+            threads, ahead = 1, max(stretch.wanted, _SHORTEST_RUN) + spare
         elif paced:
-            threads, ahead = max(cores // self._rig.meter.budgets.sharing, 1), _SPARE_FRAMES
+            threads, ahead = max(cores // self._rig.meter.budgets.sharing, 1), max(spare, 4)
         else:  # Frame threads often wait for each other, so it takes more of them than cores to fill the cores.
-            threads, ahead = cores + 3, _SPARE_FRAMES
+            threads, ahead = cores + (1 if is_large else 3), spare
         if video.template.keyframe is None and stretch.steps[0].kind.key and not video.interlaced:
             video.template.keyframe = stretch.group.preamble + bytes(stretch.steps[0].packet)
         self._run = Run(

@@ -143,7 +143,7 @@ def spdl(path, size, batch_size):
         )
         for frames in itertools.chain(
             itertools.chain.from_iterable(chunks),
-            itertools.chain.from_iterable(map(lambda flush: flush(), [decoder.flush])),
+            (frames for _ in range(1) for frames in decoder.flush()),
         ):
             yield from io.to_numpy(io.convert_frames(frames))
 

@@ -1,8 +1,12 @@
 """Timing contenders side by side."""
 
+import argparse
 import gc
 import statistics
+import subprocess
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -45,3 +49,25 @@ def header(*cells):
 
 def count(batches):
     return sum(len(batch.frames) for batch in batches)
+
+
+def table(title, rates):
+    header(title, "per second", "streampipe's ratio")
+    for name, rate in rates.items():
+        row(name, f"{rate:,.1f}" if rate < 100 else rate, f"{rates['streampipe'] / rate:.2f}")
+
+
+def run_parts(description, *parts):
+    """For a benchmark whose parts each take one clip and a scratch folder."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("footage", type=Path, help="a 1080p video")
+    parser.add_argument("--parts", nargs="+", choices=named, default=list(named))
+    arguments = parser.parse_args()
+    for name in arguments.parts:
+        with tempfile.TemporaryDirectory() as work:
+            named[name](arguments.footage, Path(work))
+
+
+def ffmpeg(*arguments):
+    subprocess.run(["ffmpeg", "-v", "error", "-y", *map(str, arguments)], check=True)

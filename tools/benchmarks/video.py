@@ -5,6 +5,7 @@ python -m tools.benchmarks.video CLIP... [--sizes 640 224] [--batches 1 8] [--al
 
 import argparse
 import importlib.util
+import itertools
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -52,31 +53,22 @@ def usable_peers(path, everyone):
 def every_frame(paths, arguments):
     header("clip", "size", "batch", "streampipe", "decode-only", "share", "x tuned OpenCV", "target", "peers")
     for path in paths:
-        usable = usable_peers(path, arguments.all_peers)
-        for size in arguments.sizes:
-            for batch_size in arguments.batches:
-                contenders = {"ours": partial(ours, path, size=size, batch_size=batch_size)}
-                contenders |= {
-                    "split": partial(peers.decode_split, path),
-                    "threaded": partial(peers.decode_threaded, path),
-                }
-                contenders |= {peer.__name__: partial(frames_of, peer, path, size, batch_size) for peer in usable}
-                rates = race(contenders, arguments.repeats)
-                rate, limit = rates.pop("ours"), max(rates.pop("split"), rates.pop("threaded"))
-                opencv = rates["tuned_opencv"]
-                verdict = "met" if rate >= min(2 * opencv, 0.85 * limit) else "missed"
-                others = ", ".join(f"{name} {each:.0f}" for name, each in rates.items())
-                row(
-                    path.name,
-                    size,
-                    batch_size,
-                    rate,
-                    limit,
-                    f"{rate / limit:.0%}",
-                    f"{rate / opencv:.2f}",
-                    verdict,
-                    others,
-                )
+        usable, sizes = usable_peers(path, arguments.all_peers), arguments.sizes
+        contenders = {"split": partial(peers.decode_split, path), "threaded": partial(peers.decode_threaded, path)}
+        for size in sizes:  # A batch of one is each peer's best.
+            contenders |= {
+                (size, batch): partial(ours, path, size=size, batch_size=batch) for batch in arguments.batches
+            }
+            contenders |= {(size, peer.__name__): partial(frames_of, peer, path, size, 1) for peer in usable}
+        rates = race(contenders, arguments.repeats)
+        limit = max(rates["split"], rates["threaded"])
+        for size, batch_size in itertools.product(sizes, arguments.batches):
+            rate, opencv = rates[size, batch_size], rates[size, "tuned_opencv"]
+            verdict = "met" if rate >= min(2 * opencv, 0.85 * limit) else "missed"
+            others = ", ".join(f"{peer.__name__} {rates[size, peer.__name__]:.0f}" for peer in usable)
+            row(
+                path.name, size, batch_size, rate, limit, f"{rate / limit:.0%}", f"{rate / opencv:.2f}", verdict, others
+            )
 
 
 def sampled(paths, arguments):
@@ -117,9 +109,9 @@ def paced(paths, _arguments):
         row(path.name, source["delivered"], lost, f"{total['p50_ms']:.1f}", f"{total['p99_ms']:.1f}")
 
 
-def resident_mb():
+def resident_mb(field="VmRSS"):
     return (
-        next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if "VmRSS" in line)
+        next(int(line.split()[1]) for line in Path("/proc/self/status").read_text().splitlines() if field in line)
         / 1024
     )
 

@@ -1,0 +1,20 @@
+"""Compiling with numba."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+
+_FLAGS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+_INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # no reference counts
+
+step: Any = numba.njit(**_FLAGS, **_INNER)
+inline: Any = numba.njit(**_FLAGS, **_INNER, forceinline=True)
+
+
+def cached(function: Callable[..., Any]) -> Any:
+    """For what Python calls. numba checks only the date of the function's own file to validate its disk cache."""
+    try:
+        return numba.njit(**_FLAGS, cache=True)(function)
+    except RuntimeError:  # Neither the install nor the home folder is writable: compile in each process.
+        return numba.njit(**_FLAGS)(function)

@@ -1,0 +1,67 @@
+"""Ray on this machine, once it is up, beside a local pipeline and Ray Data's own video reader.
+
+python -m tools.benchmarks.cluster FOOTAGE
+"""
+
+import itertools
+from functools import partial
+
+import cv2
+
+import streampipe
+from streampipe.config import Options
+from streampipe.ray.cluster import connect
+from tools.benchmarks.timing import race, run_parts, table
+from tools.benchmarks.video import ours
+
+COPIES = 4
+
+
+def find_nothing(_tensor):
+    return None
+
+
+def rows_in(dataset):
+    return sum(bundle.num_rows() for bundle in dataset.iter_internal_ref_bundles())
+
+
+def rays_own(ray, footage):
+    def resize(batch):
+        return {"image": [cv2.resize(frame, (640, 360)) for frame in batch["frame"]]}
+
+    return rows_in(ray.data.read_videos([str(footage)] * 2).map_batches(resize, batch_size=8))
+
+
+def on_ray(footage, work):
+    ray = connect(None)
+    from streampipe.ray.mapping import Job, map_archive
+    from streampipe.ray.storage import list_entries
+
+    ray.data.DataContext.get_current().enable_progress_bars = False
+    paths, folders = [footage] * COPIES, (work / str(number) for number in itertools.count())
+    job, small = (
+        Job("tools.benchmarks.cluster:find_nothing", None, {}, 600),
+        {"size": (360, 640), "dtype": "uint8", "layout": "hwc"},
+    )
+
+    def mapped():
+        return map_archive(list_entries(paths, Options()), job, next(folders), lambda *_: None).rows
+
+    def read(**options):
+        return rows_in(streampipe.ray.read_video(paths, **options))
+
+    mapped(), read(end=1)
+    table(
+        "map, with a model that takes no time", race({"streampipe": mapped, "local pipeline": partial(ours, paths)}, 1)
+    )
+    contenders = {
+        "streampipe": partial(read, **small),
+        "local pipeline": partial(ours, paths, **small),
+        "read_videos and a resize": partial(rays_own, ray, footage),
+    }
+    table("read_video, 360 x 640 uint8", race(contenders, 1))
+    table("read_video, 640 x 640 float32", race({"streampipe": read, "local pipeline": partial(ours, paths)}, 1))
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, on_ray)
