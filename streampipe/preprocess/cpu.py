@@ -22,7 +22,7 @@ _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 @lru_cache(maxsize=64)
 def _row_tables(columns: int, grey: tuple[float, ...], layout: str) -> tuple[Any, Any, Any]:
     """``Program``'s grey, padding and order."""
-    padding = np.tile(np.float32(grey), (columns + LANES, 1))
+    padding = np.tile(np.array(grey, np.float32), (columns + LANES, 1))
     order = np.add.outer(np.arange(columns + LANES), np.arange(len(grey)) * (columns + 2 * LANES)).ravel()
     return (
         padding[0].copy(),

@@ -146,7 +146,10 @@ class Video:
     def seek(self, target: int, *, by_bytes: bool = False) -> None:
         """To the keyframe at or before a timestamp, or to a place in the file."""
         first = target if by_bytes else self.stream.start_time or 0
-        self.container.seek(max(target, first), stream=self.stream, unsupported_byte_offset=by_bytes)
+        try:
+            self.container.seek(max(target, first), stream=self.stream, unsupported_byte_offset=by_bytes)
+        except (av.error.FFmpegError, OverflowError):
+            raise SourceError(f"{self.label}: its index is damaged, so it can only be read from the start") from None
         self._unread.clear()
         self._demuxed = self._demux()
 
@@ -172,6 +175,8 @@ class Video:
                         end = max(packet.pos, end or 0) if packet.pos < (end or 0) else packet.pos + packet.size
                     if packet.size and packet.stream_index == index:
                         yield packet
+                return
+            except IndexError:  # PyAV raises it at the end of a file in which a stream appeared midway.
                 return
             except av.error.FFmpegError as error:
                 self.read_error = describe(error)

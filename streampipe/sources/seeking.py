@@ -1,5 +1,7 @@
 """Jumping ahead in a file without losing count of its frames."""
 
+from typing import Any
+
 from streampipe.sources.bitstream import Entry
 from streampipe.sources.container import Video
 from streampipe.sources.groups import read_groups
@@ -26,6 +28,7 @@ def seek_to_start(video: Video, progress: Progress, start_s: float) -> None:
     if zero_s is None:
         video.seek(0)
         return
+    key: Any
     target = int((zero_s + start_s - _LEAD_S) / video.time_base_s)
     for _ in range(_UNSAFE_GROUPS + 1):
         video.seek(target)

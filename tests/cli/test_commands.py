@@ -48,7 +48,7 @@ def test_help_loads_nothing_heavy():
         (["a.mp4", "--budget", "nonsense=5ms"], 2, "decode, preprocess"),
         (["a.mp4", "--report", "a.txt"], 2, ".json or .html"),
         (["a.mp4", "--model", "fasterrcnn"], 2, "fasterrcnn_resnet50_fpn"),
-        (["a.mp4", "--batch-size", "rtsp://admin:w0rd@host/a"], 2, "rtsp://host/a"),
+        (["a.mp4", "--fit", "rtsp://admin:w0rd@host/a"], 2, "rtsp://host/a"),
     ],
 )
 def test_a_mistake_gets_one_clear_line_and_its_exit_code(short, tmp_path, arguments, code, words):

@@ -1,3 +1,4 @@
+import itertools
 import json
 import time
 
@@ -187,5 +188,5 @@ def test_a_trace_follows_each_frame_across_threads(short, tmp_path):
         } == {(name, flow[0]["args"]["index"])}
     rows = sorted(slices.items())
     assert all(
-        a[0][0] != b[0][0] or a[1]["ts"] + a[1]["dur"] <= b[1]["ts"] for a, b in zip(rows, rows[1:], strict=False)
+        a[0][0] != b[0][0] or a[1]["ts"] + a[1]["dur"] <= b[1]["ts"] for a, b in itertools.pairwise(rows)
     )

@@ -231,7 +231,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(short, tmp_path, m
 
     monkeypatch.setattr(Path, "write_bytes", fill_up)
     pipe = streampipe.Pipeline(short, size=64, output=tmp_path)
-    with pytest.raises(streampipe.OutputError, match="000003.jpg: cannot write: no space left"), pipe:
+    with pytest.raises(streampipe.OutputError, match=r"000003\.jpg: cannot write: no space left"), pipe:
         for batch in pipe:
             pipe.save(batch)
     assert [opened(path).shape for path in tmp_path.iterdir()] == [(48, 64, 3)] * 3 and adds_up(pipe.report())

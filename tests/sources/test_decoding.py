@@ -158,6 +158,12 @@ def test_joined_recordings_are_not_damage(clip, tmp_path, second_start_s):
     assert numbers(frames) == [*range(60)] * 2 and (np.diff([frame.time_s for frame in frames]) > 0).all()
 
 
+def test_a_stream_that_appears_midway_is_passed_over(clip, tmp_path):
+    ffmpeg("-f", "lavfi", "-i", "sine=d=1", "-mpegts_start_pid", 999, sound := tmp_path / "sound.ts")
+    (path := tmp_path / "a.ts").write_bytes(clip("long.ts", 600).read_bytes() + sound.read_bytes())
+    assert len(play(path)[0]) == 600
+
+
 def test_timestamps_that_wrap(clip):
     frames, _ = play(clip("wrap.ts", 90, times_s=2**33 / 90000 - 1.5 + np.arange(90) / 30, options=X264))
     assert [frame.time_s for frame in frames] == pytest.approx(np.arange(90) / 30, abs=0.001)

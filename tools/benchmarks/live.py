@@ -203,7 +203,7 @@ def outage(server, clip, _seconds):
     def restart():
         restarted.append((Sender(clip, doomed), time.monotonic()))
 
-    with cameras(server, clip, 3) as (urls, sender), cameras(server, clip, 1) as (doomed, victim):
+    with cameras(server, clip, 3) as (urls, _), cameras(server, clip, 1) as (doomed, victim):
         threading.Timer(WARM_UP_S + 2, victim.process.kill).start()
         threading.Timer(WARM_UP_S + 7, restart).start()
         seen = []
