@@ -116,6 +116,8 @@ def _address(name: str, value: Any) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
+# What has no meaning where frames are read again and again as rows of a dataset.
+NOT_FOR_DATASETS = ("batch_size", "realtime", "loop", "live", "output", "serve", "trace", "duration")
 MATRICES = ("bt601", "bt709", "bt2020")
 TRANSPORTS = ("tcp", "udp")
 

@@ -172,6 +172,13 @@ class Graph:
         if self.cache:
             self.cache.close()
 
+    def abandon(self) -> None:
+        """The garbage collector may call this on one of our own threads, while that holds a lock."""
+        if self.supervisor.is_own_thread():
+            Supervisor().start("close", self.close)
+        else:
+            self.close()
+
     def close(self) -> None:
         if os.getpid() != self._pid:  # A forked child has the objects but none of the threads.
             return

@@ -42,7 +42,7 @@ class Pipeline:
         self._entered = self._closed_early = self._ended = False
         self._stages_used = set(STAGES)
         self._awaited: asyncio.Future[Batch | None] | None = None
-        weakref.finalize(self, self._graph.close)
+        weakref.finalize(self, self._graph.abandon)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:

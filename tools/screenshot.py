@@ -25,6 +25,8 @@ def run(page_path):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         run(path := Path(sys.argv[1] if len(sys.argv) > 1 else f"{folder}/run.html").absolute())
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(viewport={"width": 1180, "height": 1010})
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            viewport={"width": 1180, "height": 1010}
+        )
         page.goto(path.as_uri())
         page.screenshot(path=ROOT / "docs/report.png")

@@ -12,14 +12,13 @@ from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
 from streampipe.checks import from_mapping
-from streampipe.config import Options
+from streampipe.config import NOT_FOR_DATASETS, Options
 from streampipe.errors import ConfigError, SourceError
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
 from streampipe.ray.storage import cut, list_entries, opened, state_of
 from streampipe.sources.spec import Entry
 
-_NOT_FOR_DATASETS = ("batch_size", "realtime", "loop", "live", "output", "serve", "trace", "duration")
 _TASKS_PER_CORE = 4
 _LEAST_FRAMES, _MOST_BYTES = 60, 128 << 20  # in one part of a file
 _BLOCK_BYTES = 64 << 20
@@ -65,7 +64,7 @@ class _Videos(Datasource):
 
 def read(sources: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Dataset:
     checked = from_mapping(Options, options)
-    if wrong := [name for name in _NOT_FOR_DATASETS if options.get(name)] + ["dtype='bfloat16'"] * (
+    if wrong := [name for name in NOT_FOR_DATASETS if options.get(name)] + ["dtype='bfloat16'"] * (
         checked.dtype == "bfloat16"
     ):
         raise ConfigError(f"{wrong[0]} does not apply to a Ray Dataset")

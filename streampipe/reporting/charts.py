@@ -63,6 +63,8 @@ def _rows(names: list[str]) -> Json:
         "ticktext": [_text(name, 22) for name in names],
         "range": [len(names) - 0.5, -0.5],
         "zeroline": False,
+        "ticks": "outside",
+        "tickcolor": "white",
     }
 
 

@@ -39,7 +39,7 @@ def _stage(recorder: Recorder, meter: Meter, stage: str, series: list[int]) -> J
     limits = [meter.budgets.limit(stage, track) for track in meter.tracks if track.timed] or [
         meter.budgets.limit(stage, Track(""))
     ]
-    seconds, action = max(limits)
+    seconds, action = min(limits)  # Defaults differ from source to source; this is the tightest.
     busiest_s = max(busy_s for (name, _), busy_s in recorder.busy_s.items() if name == stage)
     return _summary(recorder, series) | {
         "budget_ms": round(seconds * 1000, 3) if seconds < math.inf else None,

@@ -72,6 +72,8 @@ def _remedy(report: Json) -> str:
         offered = sum(source.get("fps", 0) for source in sources)
         own = {step: each for step, each in report["stages"].items() if step not in STAGES and ":" not in step}
         largest = f" Its largest timed step is {max(own, key=lambda step: own[step]['busy'])}." if own else ""
+        if offered and stage["p95_ms"]:  # Keeping up takes room for the slow batches, not just the average one.
+            capacity *= min(stage["mean_ms"] / stage["p95_ms"], 1)
         if offered > capacity:
             share = capacity / sum("fps" in source for source in sources)
             return (

@@ -8,6 +8,7 @@ from typing import Protocol, TypeVar
 
 from streampipe.runtime.channel import Aborted
 
+_PREFIX = "streampipe-"
 _PATIENCE_S = 10.0  # for a worker inside a call that cannot be interrupted, such as a user's transform
 _NETWORK_PATIENCE_S = 0.35
 
@@ -42,7 +43,7 @@ class Supervisor:
 
         with self._lock:
             if not self.stopping.is_set():
-                thread = threading.Thread(target=run, name=f"streampipe-{name}", daemon=True)
+                thread = threading.Thread(target=run, name=_PREFIX + name, daemon=True)
                 self._threads = {old: patience for old, patience in self._threads.items() if old.is_alive()}
                 thread.start()
                 self._threads[thread] = _NETWORK_PATIENCE_S if blocks_on_network else _PATIENCE_S
@@ -54,6 +55,10 @@ class Supervisor:
         if self.stopping.is_set():
             part.abort()
         return part
+
+    @staticmethod
+    def is_own_thread() -> bool:
+        return threading.current_thread().name.startswith(_PREFIX)
 
     def check(self) -> None:
         if self.stopping.is_set():

@@ -44,9 +44,10 @@ class LineSink(Sink):
 
     def write(self, shots: list[Shot]) -> None:
         if self._file is None:
-            self._file, self.files = files.create(self._path), 1
+            self._file, self.files = files.create(self._path), self.files + 1
         files.append(self._file, "".join(json.dumps(record(shot), default=str) + "\n" for shot in shots).encode())
 
     def close(self) -> None:
         if self._file:
             self._file.close()
+        self._file = None

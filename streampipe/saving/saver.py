@@ -65,6 +65,7 @@ class Saver:
         self._tracks: dict[str, Track] = {}
         self._supervisor = Supervisor()
         self._queues: dict[Sink, Channel[_Job]] = {}
+        self._must_wait = False
         self._saved = self._skipped = 0
         self._error: BaseException | None = None
         for path in options.output:
@@ -88,21 +89,18 @@ class Saver:
             return
         if not self._queues:
             self._start()
-        if shots[0].frame.source not in self._tracks and shots[0].frame.source not in self._known_tracks():
-            raise ConfigError("save takes a batch that this pipeline delivered")
-        now_s, track = self._meter.clock.now(), self._tracks[shots[0].frame.source]
+        now_s, is_live = self._meter.clock.now(), [self._track_of(shot).live for shot in shots]
+        self._must_wait = not all(is_live)
         for sink, queue in self._queues.items():
-            for part in [[shot] for shot in shots] if sink.parallel else [shots]:
+            kept = shots if queue.has_room() else [shot for shot, live in zip(shots, is_live, strict=True) if not live]
+            self._count(skipped=len(shots) - len(kept))
+            for part in [[shot] for shot in kept] if sink.parallel else [kept] * bool(kept):
                 weight = sum(max(shot.frame.picture.nbytes / _QUEUE_BYTES, 1 / _QUEUE_FRAMES) for shot in part)
-                if track.live and not queue.has_room():
-                    kept = [shot for shot in part if not self._track_of(shot).live]
-                    self._count(skipped=len(part) - len(kept))
-                    part = kept
-                if part:
-                    queue.put_anyway(_Job(part, track, now_s), weight)
+                queue.put_anyway(_Job(part, self._track_of(part[0]), now_s), weight)
 
     def wait_for_room(self) -> None:
-        if self._queues and not any(track.live for track in self._tracks.values()):
+        if self._must_wait:
+            self._must_wait = False
             for queue in self._queues.values():
                 queue.wait_for_room()
 
@@ -124,7 +122,9 @@ class Saver:
         return self._tracks
 
     def _track_of(self, shot: Shot) -> Track:
-        return self._tracks.get(shot.frame.source) or self._known_tracks()[shot.frame.source]
+        if track := self._tracks.get(shot.frame.source) or self._known_tracks().get(shot.frame.source):
+            return track
+        raise ConfigError("save takes a batch that this pipeline delivered")
 
     def _count(self, saved: int = 0, skipped: int = 0) -> None:
         with self._meter.lock:

@@ -26,9 +26,8 @@ class Camera:
         self.ever_connected = False
         self._rig, self._entry, self._track, self._on_file = rig, entry, track, on_file
         self._meter, self._clock = rig.meter, rig.meter.clock
-        self._is_pipe = entry.kind == "stream" and "://" not in str(entry.location)
         self._is_file = entry.kind == "video" and bool(entry.source.loop or entry.source.live)
-        self.reconnects = not (self._is_pipe or self._is_file)
+        self.reconnects = not (entry.is_pipe or self._is_file)
         self._serial = self._connections = 0
 
     def start(self, opened: Video | None = None) -> None:
@@ -63,7 +62,7 @@ class Camera:
     def _open(self) -> Video | None:
         """None if it is a file, and was handed over."""
         entry = self._entry
-        video = open_video(entry, pipes.open_pipe(entry) if self._is_pipe else None)
+        video = open_video(entry, pipes.open_pipe(entry) if entry.is_pipe else None)
         if entry.kind != "stream" or self.ever_connected:
             return video
         self.ever_connected = True
@@ -107,8 +106,7 @@ class Camera:
             preamble = video.bitstream.preamble() if kind.key else b""
             if kind.key:
                 session.latest_key = self._serial
-                if video.template.keyframe is None and not video.interlaced:
-                    video.template.keyframe = preamble + bytes(packet)
+                video.note_keyframe(packet, preamble)
             received = Received(packet, kind, self._serial, stamp_s, arrival_s, lost, preamble, session)
             if lost := not decoding.packets.offer(received, packet.size):
                 self._meter.drop(track, "stale", kind.picture)

@@ -136,6 +136,10 @@ class Video:
         self.unread(packets)
         return len(packets) == 1
 
+    def note_keyframe(self, packet: Any, preamble: bytes) -> None:
+        if self.template.keyframe is None and not self.interlaced:
+            self.template.keyframe = preamble + bytes(packet)
+
     def read(self) -> Any | None:
         """The next packet, or None at the end."""
         return self._unread.popleft() if self._unread else next(self._demuxed, None)

@@ -91,8 +91,7 @@ def _decoding(video: Video, groups: list[Group], live: bool) -> str:
 
 
 def _video_facts(entry: Entry, options: Options) -> dict[str, Any]:
-    is_pipe = entry.kind == "stream" and "://" not in str(entry.location)
-    video = open_video(entry, pipes.open_pipe(entry) if is_pipe else None)
+    video = open_video(entry, pipes.open_pipe(entry) if entry.is_pipe else None)
     try:
         live = entry.kind == "camera" or (entry.kind == "stream" and pipes.is_live(video, None, Clock()))
         video.use_parser()

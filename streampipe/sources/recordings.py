@@ -89,13 +89,13 @@ class Recording:
         if stretch.next_entry is EntryPoint.NONE or (stretch.next_entry and not video.bitstream.splittable):
             self._splitting = False
         if self._splitting or cores == 1:
-            threads, ahead = 1, max(stretch.wanted, _SHORTEST_RUN) + spare
+            threads, ahead = 1, max(stretch.wanted, _SHORTEST_RUN) + spare // 2
         elif paced:
             threads, ahead = max(cores // self._rig.meter.budgets.sharing, 1), max(spare, 4)
         else:  # Frame threads often wait for each other, so it takes more of them than cores to fill the cores.
             threads, ahead = cores + (1 if is_large else 3), spare
-        if video.template.keyframe is None and stretch.steps[0].kind.key and not video.interlaced:
-            video.template.keyframe = stretch.group.preamble + bytes(stretch.steps[0].packet)
+        if stretch.steps[0].kind.key:
+            video.note_keyframe(stretch.steps[0].packet, stretch.group.preamble)
         self._run = Run(
             video.template, self._track, self._entry.label, threads=min(threads, _MOST_FRAME_THREADS), ahead=ahead
         )

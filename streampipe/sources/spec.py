@@ -115,6 +115,10 @@ class Entry:
         return self.source.location
 
     @property
+    def is_pipe(self) -> bool:
+        return self.kind == "stream" and "://" not in str(self.location)
+
+    @property
     def label(self) -> str:
         """For messages: the user's own words, less any secret."""
         place = shown(self.location)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from streampipe.checks import from_mapping, whole
-from streampipe.config import Options
+from streampipe.config import NOT_FOR_DATASETS, Options
 from streampipe.errors import ConfigError, SourceError
 from streampipe.pipeline import Pipeline
 from streampipe.runtime.limits import usable_cores
@@ -20,7 +20,6 @@ from streampipe.sources.spec import Entry, resolve
 
 Sample = dict[str, Any]
 
-_NOT_FOR_DATASETS = ("batch_size", "realtime", "loop", "live", "output", "serve", "trace", "duration")
 _SHUFFLE_BYTES = 256 << 20
 _MOST_SHUFFLED = 4096
 _BATCH = 8  # inside: it shares out the cost of a hand-over
@@ -66,7 +65,7 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
         world_size: int | None = None,
         **options: Any,
     ) -> None:
-        for name in _NOT_FOR_DATASETS:
+        for name in NOT_FOR_DATASETS:
             if options.get(name):
                 raise ConfigError(
                     f"{name} does not apply to a FrameDataset" + "; give it to the DataLoader" * (name == "batch_size")

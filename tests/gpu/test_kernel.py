@@ -1,5 +1,9 @@
 """On a card where there is one, and in Triton's interpreter where there is not."""
 
+import os
+import subprocess
+import sys
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -72,3 +76,21 @@ def test_many_decoders_of_unequal_reach_keep_the_order_and_the_report_says_which
     monkeypatch.setattr("streampipe.graph.make_decoders", lambda options, _, clock, cores: Mixed(options, clock, 19))
     frames, report = play({"a": clip(None, 1200, (32, 64), options={"g": "10"})}, workers=16)
     assert numbers(frames) == list(range(1200)) and set(report["sources"]["a"]["decoders"]) == {"engine", Decoder.name}
+
+
+def test_the_kernel_compiles_for_a_real_card():
+    """The interpreter accepts some code that the compiler does not."""
+    needs_module("triton")
+    code = """
+import triton
+from triton.backends.compiler import GPUTarget
+from streampipe.gpu.kernel import _convert
+for out, channels, planar in ("*fp32", 3, True), ("*bf16", 4, False), ("*u8", 1, True):
+    constants = {"CHANNELS": channels, "PLANAR": planar, "ROUND": 0.5, "BLOCK": 256}
+    types = {"rows": "*i64", "out": out, "height": "i32", "width": "i32"} | dict.fromkeys(constants, "constexpr")
+    assert triton.compile(triton.compiler.ASTSource(_convert, types, constants), GPUTarget("cuda", 90, 32)).asm["cubin"]
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | {"TRITON_INTERPRET": "0"}, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr

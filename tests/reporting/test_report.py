@@ -187,6 +187,4 @@ def test_a_trace_follows_each_frame_across_threads(short, tmp_path):
             (each["args"]["source"], each["args"]["index"]) for each in flow
         } == {(name, flow[0]["args"]["index"])}
     rows = sorted(slices.items())
-    assert all(
-        a[0][0] != b[0][0] or a[1]["ts"] + a[1]["dur"] <= b[1]["ts"] for a, b in itertools.pairwise(rows)
-    )
+    assert all(a[0][0] != b[0][0] or a[1]["ts"] + a[1]["dur"] <= b[1]["ts"] for a, b in itertools.pairwise(rows))
