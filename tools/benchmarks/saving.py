@@ -16,7 +16,7 @@ from torchvision import models
 from torchvision.utils import draw_bounding_boxes, save_image
 
 import streampipe
-from streampipe.runtime.meter import Meter
+from streampipe.runtime.item import Item, Track
 from streampipe.saving.video import ENCODER_OPTIONS
 from tools.benchmarks import peers
 from tools.benchmarks.timing import race, run_parts, table
@@ -90,14 +90,14 @@ def video(footage, work, frames=200):
 
 
 def beside_a_model(footage, _work):
-    model = models.resnet18().eval()
+    model, end = models.resnet18().eval(), seconds_of(footage, 200)
 
     @torch.inference_mode()
     def through(tensors):
-        return sum(len(model(tensor)) for tensor in itertools.islice(tensors, 100))
+        return sum(len(model(tensor)) for tensor in itertools.islice(tensors, 200))
 
     contenders = {
-        "streampipe": lambda: through(batch.tensor for batch in streampipe.Pipeline(footage, size=224)),
+        "streampipe": lambda: through(batch.tensor for batch in streampipe.Pipeline(footage, size=224, end=end)),
         "OpenCV loop": lambda: through(peers.plain_loop(footage, 224, 1)),
         "tuned OpenCV": lambda: through(peers.tuned_opencv(footage, 224, 1)),
     }
@@ -106,19 +106,17 @@ def beside_a_model(footage, _work):
 
 def measuring(footage, work):
     """Too small to see in a rate, so the meter's own calls for one frame are timed alone."""
-    from streampipe.runtime.item import Item, Track
-
     frame_s = peers.CORES / race({"ours": partial(ours, footage)})["ours"]
     for name, trace in ("Measuring", None), ("With a trace", work / "trace.json"):
-        meter, track, frames = streampipe.Pipeline(footage, trace=trace)._graph.meter, Track("a"), 20_000
+        pipe, track, frames = streampipe.Pipeline(footage, trace=trace), Track("a"), 20_000
         began_s = time.perf_counter()
         for index in range(frames):
-            one_frame(meter, Item(track, index, 0, 0, 0))
+            one_frame(pipe._graph.meter, Item(track, index, 0, 0, 0))
         cost_s = (time.perf_counter() - began_s) / frames
         print(f"\n{name}: {cost_s * 1e6:.0f} µs a frame, {cost_s / frame_s:.1%} of its CPU time.")
 
 
-def one_frame(meter: Meter, item):
+def one_frame(meter, item):
     now = meter.clock.now
     for stage in "decode", "preprocess", "batch", "transfer":
         started_s = now()
