@@ -42,7 +42,10 @@ class Frame:
         return render(self.picture)
 
     def to_source(self, boxes: Any) -> Any:
-        """xyxy boxes from tensor pixels to picture pixels: a tensor for a tensor, otherwise an array. Nothing is clipped."""
+        """xyxy boxes from tensor pixels to picture pixels: a tensor for a tensor, otherwise an array.
+
+        Nothing is clipped.
+        """
         if isinstance(self.placement, str):
             raise ConfigError(f"boxes cannot be mapped back through {self.placement}, which may have moved the pixels")
         rows, columns = self.placement

@@ -134,7 +134,10 @@ class Graph:
         return away_s
 
     def call_in_background(self, call: Callable[[], T]) -> Future[T]:
-        """For ``async for``. A wait for a camera may be long, so it must not take one of the event loop's few threads."""
+        """For ``async for``.
+
+        A wait for a camera may be long, so it must not take one of the event loop's few threads.
+        """
         return self._background.submit(call)
 
     def raise_failure(self) -> None:

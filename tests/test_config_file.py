@@ -6,7 +6,10 @@ import pytest
 import streampipe
 from streampipe.config_file import read_config
 
-TEXT = "# Küche\nsize = 32\noutput = 'out'\n\n[sources.\"Küche\"]\nlocation = 'clips\\a.mp4'\nfps = 5\nroi = [0, 0, 64, 48]\n"
+TEXT = (
+    "# Küche\nsize = 32\noutput = 'out'\n\n[sources.\"Küche\"]\n"
+    "location = 'clips\\a.mp4'\nfps = 5\nroi = [0, 0, 64, 48]\n"
+)
 
 
 @pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])

@@ -3,7 +3,10 @@ import sys
 
 import pytest
 
-WITHOUT = "import sys; sys.modules.update(dict.fromkeys(['ray', 'pyarrow', 'uvicorn', 'transformers'])); from streampipe.cli import main; main()"
+WITHOUT = (
+    "import sys; sys.modules.update(dict.fromkeys(['ray', 'pyarrow', "
+    "'uvicorn', 'transformers'])); from streampipe.cli import main; main()"
+)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import gc
-import signal
 import subprocess
 import sys
 import threading
@@ -227,9 +226,12 @@ def test_async_for_leaves_the_loop_free_and_a_timeout_loses_no_batch(short):
 def test_the_library_prints_nothing_and_changes_no_global_setting(short, tmp_path):
     code = f"""
 import signal, sys, cv2, torch, streampipe
-def state(): return torch.get_num_threads(), cv2.getNumThreads(), sys.getswitchinterval(), [signal.getsignal(s) for s in ({signal.SIGINT:d}, {signal.SIGTERM:d})]
+def state():
+    handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
+    return torch.get_num_threads(), cv2.getNumThreads(), sys.getswitchinterval(), handlers
 before = state()
-with streampipe.Pipeline({str(short)!r}, output=[{str(tmp_path)!r}, {str(tmp_path / "a.mp4")!r}], budgets={{"decode": "1us"}}) as pipe:
+outputs = [{str(tmp_path)!r}, {str(tmp_path / "a.mp4")!r}]
+with streampipe.Pipeline({str(short)!r}, output=outputs, budgets={{"decode": "1us"}}) as pipe:
     for batch in pipe:
         pipe.save(batch)
 assert state() == before and not (torch.cuda.is_initialized() and not torch.cuda.is_available())

@@ -25,7 +25,10 @@ def number_in(picture):
 
 
 def write_clip(path, frames=30, size=(96, 128), *, codec="libx264", rate=30, options=None, **settings):
-    """``frames`` is a count, or RGB arrays. ``times_s`` gives each its own time, and ``prepare`` sees the stream first."""
+    """``frames`` is a count, or RGB arrays.
+
+    ``times_s`` gives each its own time, and ``prepare`` sees the stream first.
+    """
     pictures = [numbered(number, *size) for number in range(frames)] if isinstance(frames, int) else frames
     options = dict(options or {})
     if codec == "libx265":

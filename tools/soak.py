@@ -1,4 +1,4 @@
-"""Runs streampipe for long, and badly treated. Each part exits with an error if something grows, hangs or is miscounted.
+"""Runs streampipe for long, and badly treated. Each part fails if something grows, hangs or is miscounted.
 
     python -m tools.soak cameras --minutes 30    RTSP cameras with saving, while things are killed, paused and filled
     python -m tools.soak cycles --count 1000     opening and closing, with a stop at a random moment

@@ -49,7 +49,8 @@ def capacity(
         trial = try_cameras(Source(entry.location, loop=entry.kind == "video"), cameras, length_s, options, detector)
         figures = f"p99 {trial.p99_ms} ms, {trial.lost:.1%} lost, CPU {trial.cpu:.0%}"
         say(
-            f"{cameras} camera{'s' * (cameras > 1)} for {length_s:g} s: {figures}: {'held' if trial.held else 'not held'}"
+            f"{cameras} camera{'s' * (cameras > 1)} for {length_s:g} s: "
+            f"{figures}: {'held' if trial.held else 'not held'}"
         )
         return trial
 
@@ -67,5 +68,6 @@ def capacity(
         )
     else:
         print(
-            f"This machine holds {cameras} such camera{'s' * (cameras != 1)} within {budget_ms:g} ms. The limit is {limit}."
+            f"This machine holds {cameras} such camera{'s' * (cameras != 1)} "
+            f"within {budget_ms:g} ms. The limit is {limit}."
         )

@@ -80,7 +80,10 @@ def with_progress(pipe: "Pipeline", batches: Iterable["Batch"], update: Any) -> 
             tracks = pipe.tracks
             delivered = sum(track.delivered for track in tracks)
             lost = sum(track.dropped.total() - track.dropped["sampled"] for track in tracks)
-            text = f"{delivered:,} frames, {frames / (now_s - last_s):.1f} fps, latency {slowest_ms:.1f} ms, {lost:,} dropped"
+            text = (
+                f"{delivered:,} frames, {frames / (now_s - last_s):.1f} fps, "
+                f"latency {slowest_ms:.1f} ms, {lost:,} dropped"
+            )
             if pipe.options.duration:
                 update(now_s - began_s, pipe.options.duration, text)
             elif len(tracks) > 1 and not any(track.timed for track in tracks):

@@ -52,7 +52,10 @@ def _examine() -> dict[str, Any]:
     from streampipe.sources.images import turbojpeg
 
     wheels = [f"{name} {version_of(name)}" for name in _OPENCV_WHEELS if version_of(name)]
-    keep_one = f"these wheels overwrite each other's cv2: pip uninstall them all, then install one ({_OPENCV_WHEELS[0]} unless you open windows)"
+    keep_one = (
+        "these wheels overwrite each other's cv2: pip uninstall them all, "
+        f"then install one ({_OPENCV_WHEELS[0]} unless you open windows)"
+    )
     install = _TURBOJPEG.get(platform.system(), "install libjpeg-turbo")
     checks = _gpu_checks() | {
         "libturbojpeg": _check(

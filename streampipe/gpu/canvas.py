@@ -19,7 +19,10 @@ _plan = lru_cache(maxsize=256)(make_plan)
 
 
 class _SideStream:
-    """Work beside the caller's. A worker waits for its own work alone, so that what it hands on is safe on any stream."""
+    """Work beside the caller's.
+
+    A worker waits for its own work alone, so that what it hands on is safe on any stream.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self._device = device

@@ -16,10 +16,10 @@ from streampipe.preprocess.plan import Plan
 
 _BLOCK = 256
 
-# A frame's row: its plan's two tables, the bytes in a sample, and for each of four components an address, a stride and a step.
+# A frame's row: its plan's two tables, the bytes in a sample, and four components' addresses, strides and steps.
 _ROW = tl.constexpr(15)
-# A plan's whole numbers: the content's top, left, height and width, then whether it is transposed, then where its tone map
-# is (0 for none); then for luma and chroma, for rows and columns: where the first samples are, where the weights are,
+# A plan's whole numbers: the content's top, left, height and width, whether it is transposed, and where its tone map
+# is (0 for none). Then for luma and chroma, for rows and columns: where the first samples are, where the weights are,
 # and how many taps there are. Its floats start with a row for each of four channels: matrix, scale, shift, padding.
 _TAPS, _CHANNEL = tl.constexpr(6), tl.constexpr(7)
 _TABLE = tl.constexpr(TABLE_STEPS + 1)

@@ -64,7 +64,7 @@ def channel_matrix(color: Color, components: int, channels: str) -> Matrix:
 
 
 class ToneMap(NamedTuple):
-    """From HDR signal to SDR signal. Each table has ``TABLE_STEPS + 1`` entries over 0..1; ``light`` has one more, to interpolate to.
+    """From HDR signal to SDR signal. Tables have ``TABLE_STEPS + 1`` entries over 0..1, and ``light`` one spare.
 
     ``light[signal]``, interpolated, is taken through ``gamut``, multiplied by ``gain[sqrt(its largest channel)]``,
     and encoded by ``signal[sqrt(light)]``. Square roots give the shadows their share of each table.

@@ -1,4 +1,7 @@
-"""A detector over an archive. Each task decodes a part and runs the model on it, so only detections cross the network."""
+"""A detector over an archive.
+
+Each task decodes a part and runs the model on it, so only detections cross the network.
+"""
 
 import json
 from collections import deque

@@ -101,7 +101,8 @@ class Results:
         written = self._written[source]
         if any(match[2] != state for match in written):
             raise ConfigError(
-                f"{entry.label} has changed since its rows were written; remove {self._folder / source}-*.parquet to do it again"
+                f"{entry.label} has changed since its rows were written; "
+                f"remove {self._folder / source}-*.parquet to do it again"
             )
         return {int(match[3]) for match in written}, int(written[0][4]) if written else None
 

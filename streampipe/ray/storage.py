@@ -155,7 +155,10 @@ def opened(entry: Entry) -> Iterator[Entry]:
 
 
 def cut(entry: Entry, options: Mapping[str, Any], is_enough: Callable[[int, int], bool]) -> list[Entry]:
-    """Parts that each reach ``is_enough(frames, bytes)``. What cannot be opened stays whole, to fail where it is read."""
+    """Parts that each reach ``is_enough(frames, bytes)``.
+
+    What cannot be opened stays whole, to fail where it is read.
+    """
     parts: list[Slice] = []
     if entry.kind == "images":
         first = nbytes = 0

@@ -56,7 +56,10 @@ def _sentence(report: Json) -> str:
     if name == "batch":
         cause = f"frames waited {stage['wait_ms']:.1f} ms for their batch to fill"
     else:
-        cause = f"{stage['work_ms']:.1f} ms a {'batch' if name in ('consumer', 'transfer') else 'frame'}, busy {stage['busy']:.0%} of the time"
+        cause = (
+            f"{stage['work_ms']:.1f} ms a {'batch' if name in ('consumer', 'transfer') else 'frame'}, "
+            f"busy {stage['busy']:.0%} of the time"
+        )
     if breaches:
         state = f" Budgets were breached {breaches:,} time{'s' * (breaches > 1)}{_worst_source(report)}."
     else:
@@ -78,22 +81,33 @@ def _remedy(report: Json) -> str:
             share = capacity / sum("fps" in source for source in sources)
             return (
                 f"Your code can take {capacity:.1f} frames a second and the sources give {offered:.0f}: "
-                f"set fps={max(int(share * 0.9), 1)} or less, or make it {offered / capacity:.1f} times faster.{largest}"
+                f"set fps={max(int(share * 0.9), 1)} or less, "
+                f"or make it {offered / capacity:.1f} times faster.{largest}"
             )
-        return f"Your code sets the pace, at {capacity:.1f} frames a second: try a larger batch_size or a smaller size.{largest}"
+        return (
+            f"Your code sets the pace, at {capacity:.1f} frames a second: "
+            f"try a larger batch_size or a smaller size.{largest}"
+        )
     if name == "batch":
-        return f"Lower batch_size from {options.get('batch_size')}, or let batches leave short: budget batch={stage['wait_ms'] / 2:.0f}ms."
+        return (
+            f"Lower batch_size from {options.get('batch_size')}, "
+            f"or let batches leave short: budget batch={stage['wait_ms'] / 2:.0f}ms."
+        )
     if name == "preprocess":
         steps = {step: each for step, each in report["stages"].items() if step.startswith("preprocess:")}
         if steps:
-            return f"The slowest transform is {max(steps, key=lambda step: steps[step]['work_ms']).partition(':')[2]}: resize before it, or move it to the GPU."
+            slowest = max(steps, key=lambda step: steps[step]["work_ms"]).partition(":")[2]
+            return f"The slowest transform is {slowest}: resize before it, or move it to the GPU."
         return "Use a smaller size, the bilinear filter without antialias, or device=cuda."
     if name == "transfer":
         return "Copying to the device is slow: use dtype=float16, a smaller size or a larger batch_size."
     if name == "save":
         return "Writing cannot keep up: save fewer frames, use smaller tiles, or write to a faster disk."
     if any(source["mode"] == "live" for source in sources):
-        return "Decoding takes most: use the cameras' lower-resolution streams, more cores or device=cuda, or a degrade budget."
+        return (
+            "Decoding takes most: use the cameras' lower-resolution streams, "
+            "more cores or device=cuda, or a degrade budget."
+        )
     return "Decoding sets the pace: lower fps to skip frames, or add cores or a GPU."
 
 
@@ -129,12 +143,14 @@ def _advice(report: Json) -> list[str]:
             and name != report["bottleneck"]
         ):
             advice.append(
-                f"{name} works {stage['work_ms']:.1f} ms on average, more than its whole budget of {stage['budget_ms']:g} ms."
+                f"{name} works {stage['work_ms']:.1f} ms on average, "
+                f"more than its whole budget of {stage['budget_ms']:g} ms."
             )
     for name, source in sources.items():
         if source["reconnects"]:
             advice.append(
-                f"{name} reconnected {source['reconnects']} time{'s' * (source['reconnects'] > 1)}: check its power and network."
+                f"{name} reconnected {source['reconnects']} "
+                f"time{'s' * (source['reconnects'] > 1)}: check its power and network."
             )
     if skipped := report.get("saves", {}).get("skipped"):
         advice.append(

@@ -1,7 +1,7 @@
 """RTSP without the parser's wait.
 
 FFmpeg's parser knows that a frame has ended only when the next begins, a whole interval later, and it does not pass on
-RTP's own end mark. So we take the fragments unparsed and tell the end from their sizes: all but a slice's last are full.
+RTP's own end mark. So we take fragments unparsed and tell the end from their sizes: all but a slice's last are full.
 That is trusted only after it has been right for a while, and never again once it was wrong. It takes the interpreter
 lock for every fragment, so the parser takes over for good when the application keeps that lock busy.
 """

@@ -34,7 +34,10 @@ class Gate:
         return None
 
     def thins(self, kind: Kind) -> bool:
-        """Whether the next decoded frame is one that the source's level gives up. It matters where all are keyframes, too."""
+        """Whether the next decoded frame is one that the source's level gives up.
+
+        It matters where all are keyframes, too.
+        """
         level = self._track.shed_level
         self._decoded += 1
         return (level < KEYFRAMES_ONLY or (kind.key and kind.droppable)) and self._decoded % 2**level != 0

@@ -47,7 +47,9 @@ def turbojpeg() -> Any | None:
 
 @cache
 def _header_readers() -> list[Any]:
-    """Pillow's readers are used directly because ``Image.open`` has a size limit of its own, set for the whole process."""
+    """Pillow's readers are used directly because ``Image.open`` has a size limit of its own,
+    set for the whole process.
+    """
     Image.init()
     return [
         Image.OPEN[name] for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF") if name in Image.OPEN

@@ -192,7 +192,8 @@ def _expand(source: Source) -> list[Entry]:
         return [Entry("camera", f"camera {location}", dataclasses.replace(source, location=int(location)))]
     if not isinstance(location, str | os.PathLike) or not (text := os.fspath(location)):
         raise ConfigError(
-            f"a source must be a path, a URL, a camera number or a PushSource (for arrays), not {type(location).__name__}"
+            "a source must be a path, a URL, a camera number or a "
+            f"PushSource (for arrays), not {type(location).__name__}"
             + (" that is empty" if isinstance(location, str) else "")
         )
     if text == "-":

@@ -50,7 +50,7 @@ def _share(entries: list[Entry], sizes: list[int], shard: int, shards: int) -> l
 
 
 class FrameDataset(torch.utils.data.IterableDataset[Sample]):
-    """Dicts of ``image``, ``source``, ``index`` and ``time_s``: every frame once an epoch, across all workers and ranks.
+    """Dicts of ``image``, ``source``, ``index`` and ``time_s``: every frame once an epoch, across workers and ranks.
 
     ``shuffle`` mixes the order of the files, and the frames within a buffer; a number sets that buffer's length.
     ``rank`` and ``world_size`` default to those of ``torch.distributed``. The other options are ``Pipeline``'s.

@@ -19,7 +19,10 @@ _RECORDED = ("size", "fit", "interpolation", "antialias", "fps", "start", "end")
 
 
 def write_pack(pipe: Pipeline, batches: Iterable[Batch], folder: Path) -> None:
-    """``pipe`` has the ``STORED`` options. If a source is damaged, what could be read is kept, and then the error is raised."""
+    """``pipe`` has the ``STORED`` options.
+
+    If a source is damaged, what could be read is kept, and then the error is raised.
+    """
     check_free(folder)
     writer, failure = PackWriter(Path(os.path.abspath(folder))), None
     try:

@@ -70,7 +70,10 @@ class Preprocess:
         return tensor if isinstance(image, list | tuple) or getattr(image, "ndim", 0) == 4 else tensor[0]
 
     def batch(self, images: Any) -> Batch:
-        """As a pipeline would deliver it, with frames that can map boxes back. The frames share the pictures' memory."""
+        """As a pipeline would deliver it, with frames that can map boxes back.
+
+        The frames share the pictures' memory.
+        """
         several = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
         pictures = [_picture(image) for image in (images if several else [images])]
         items = [Item(_TRACK, next(self._count), 0.0, 0.0, 0.0, picture) for picture in pictures]

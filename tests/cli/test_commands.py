@@ -100,7 +100,8 @@ def test_a_camera_that_never_connects_is_exit_code_1():
 
 def test_a_function_as_the_model(short, tmp_path):
     (tmp_path / "mine.py").write_text(
-        "def find(tensor):\n    print(tuple(tensor.shape))\n    return [{'boxes': [[0, 0, 16, 16]], 'labels': ['=x']}] * len(tensor)\n"
+        "def find(tensor):\n    print(tuple(tensor.shape))\n    return [{'boxes': "
+        "[[0, 0, 16, 16]], 'labels': ['=x']}] * len(tensor)\n"
         "find.options = {'size': 32, 'fit': 'stretch'}\n"
     )
     result = command(
@@ -114,7 +115,8 @@ def test_a_function_as_the_model(short, tmp_path):
 
 def test_a_config_file_with_flags_on_top(short, tmp_path):
     (tmp_path / "a.toml").write_text(
-        'size = 32\nfps = 5\n[budgets]\ntotal = "9s"\n[sources]\ndoor = "${CLIP}"\n[sources.yard]\nlocation = "${CLIP}"\nfps = 1\n'
+        'size = 32\nfps = 5\n[budgets]\ntotal = "9s"\n[sources]\n'
+        'door = "${CLIP}"\n[sources.yard]\nlocation = "${CLIP}"\nfps = 1\n'
     )
     result = command(
         "run",

@@ -143,8 +143,14 @@ def test_real_footage_agrees_with_the_ffmpeg_program(corpus):
 
 
 def run_kernel_with(**variables):
-    code = "import numpy as n, streampipe.preprocess.cpu as c, streampipe.preprocess.geometry as g, streampipe.sources.arrays as a;"
-    code += "print(c.render(a.from_array(n.arange(0, 240, 2, 'u1').reshape(2, 60)), g.place((2, 60), (1, 20), 'stretch'))[0, :, 0].tolist())"
+    code = (
+        "import numpy as n, streampipe.preprocess.cpu as c, "
+        "streampipe.preprocess.geometry as g, streampipe.sources.arrays as a;"
+    )
+    code += (
+        "print(c.render(a.from_array(n.arange(0, 240, 2, 'u1').reshape(2, "
+        "60)), g.place((2, 60), (1, 20), 'stretch'))[0, :, 0].tolist())"
+    )
     result = subprocess.run(
         [sys.executable, "-c", code], env=os.environ | variables, cwd=ROOT, capture_output=True, text=True
     )

@@ -106,7 +106,10 @@ def test_hdr_reference_levels_land_where_sdr_has_them(tmp_path, transfer, white,
 
 def test_phone_hdr_is_close_to_ffmpegs_tone_mapping(corpus):
     path = corpus / "formats/hevc_hlg_dolbyvision_rot90_cw.mov"
-    mapped = "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,tonemap=mobius:desat=0,zscale=t=bt709:m=bt709:r=tv,format=yuv420p"
+    mapped = (
+        "zscale=t=linear:npl=203,format=gbrpf32le,zscale=p=bt709,"
+        "tonemap=mobius:desat=0,zscale=t=bt709:m=bt709:r=tv,format=yuv420p"
+    )
     ours, theirs, plain = first(path), ffmpeg_rgb(path, (1280, 720), mapped)[0], ffmpeg_rgb(path, (1280, 720))[0]
     assert error(ours, theirs) < min(12, error(plain, theirs))
 

@@ -54,7 +54,8 @@ def grids(footage, work):
         race({"streampipe": partial(saved, footage, work, None, inside_ms), "plain loop": plain}),
     )
     print(
-        f"\nInside save, for four frames: p50 {np.percentile(inside_ms, 50):.2f} ms, p99 {np.percentile(inside_ms, 99):.2f} ms."
+        f"\nInside save, for four frames: p50 {np.percentile(inside_ms, 50):.2f} ms, "
+        f"p99 {np.percentile(inside_ms, 99):.2f} ms."
     )
 
 
