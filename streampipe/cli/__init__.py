@@ -1,5 +1,6 @@
 """The ``streampipe`` command: a file for each subcommand, which imports what is heavy only when it runs."""
 
+import io
 import os
 import signal
 import sys
@@ -37,6 +38,8 @@ def _main(context: typer.Context, version: bool = typer.Option(False, "--version
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # A service manager's stop is as orderly as Ctrl-C.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # Its complaints would come on top of our own one line.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not cost the report.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = app(prog_name="streampipe", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):
