@@ -56,7 +56,16 @@ def describe(planes: list[torch.Tensor], plan: Plan) -> tuple[list[int], Any]:
 
 
 @triton.jit
-def _resized(component: Any, size: Any, taps: Any, wholes: Any, floats: Any, y: Any, x: Any, inside: Any) -> Any:
+def _resized(
+    component: tl.tensor,
+    size: tl.tensor,
+    taps: tl.tensor,
+    wholes: tl.tensor,
+    floats: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    inside: tl.tensor,
+) -> tl.tensor:
     address, stride, step = tl.load(component), tl.load(component + 1), tl.load(component + 2)
     row_taps, column_taps = tl.load(taps + 2), tl.load(taps + 5)
     top = tl.load(wholes + tl.load(taps) + y, inside, 0).to(tl.int64)
@@ -92,18 +101,18 @@ def _resized(component: Any, size: Any, taps: Any, wholes: Any, floats: Any, y: 
 
 
 @triton.jit
-def _mixed(row: Any, a: Any, b: Any, c: Any) -> Any:
+def _mixed(row: tl.tensor, a: tl.tensor, b: tl.tensor, c: tl.tensor) -> tl.tensor:
     value = tl.load(row) * a + tl.load(row + 1) * b + tl.load(row + 2) * c + tl.load(row + 3)
     return tl.minimum(tl.maximum(value, 0.0), 1.0)
 
 
 @triton.jit
-def _through(table: Any, position: Any) -> Any:
+def _through(table: tl.tensor, position: tl.tensor) -> tl.tensor:
     return tl.load(table + (tl.minimum(position, 1.0) * (_TABLE - 1) + 0.5).to(tl.int32))
 
 
 @triton.jit
-def _between(table: Any, position: Any) -> Any:
+def _between(table: tl.tensor, position: tl.tensor) -> tl.tensor:
     steps = position * (_TABLE - 1)
     step = steps.to(tl.int32)
     below = tl.load(table + step)
@@ -112,10 +121,10 @@ def _between(table: Any, position: Any) -> Any:
 
 @triton.jit(do_not_specialize=["height", "width"])
 def _convert(
-    rows: Any,
-    out: Any,
-    height: Any,
-    width: Any,
+    rows: tl.tensor,
+    out: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
     CHANNELS: tl.constexpr,
     PLANAR: tl.constexpr,
     ROUND: tl.constexpr,

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
@@ -45,6 +46,13 @@ def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, styl
 def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, monkeypatch, triton):
     if triton:
         needs_module("triton")
+        from streampipe.gpu import kernel
+
+        def convert(*arguments, lock=threading.Lock(), convert=kernel.convert):  # noqa: B008
+            with lock:  # The interpreter can run only one launch at a time.
+                convert(*arguments)
+
+        monkeypatch.setattr(kernel, "convert", convert)
     sources, options = (
         [short, clip(None, 3, (64, 48), pix_fmt="yuv420p10le")],
         {"size": 24, "batch_size": 4, "end": 0.1},
