@@ -14,8 +14,12 @@ cameras = {
 }
 budgets = {"total": "100ms:degrade", "batch": "15ms", "track": "5ms"}
 
-with streampipe.Pipeline(cameras, batch_size=len(cameras), budgets=budgets, duration=5) as pipe:
-    pipe.subscribe(lambda event: print(f"{event.time_s:5.1f} s  {event.message}"))
+
+def show(event):
+    print(f"{event.time_s:5.1f} s  {event.message}")
+
+
+with streampipe.Pipeline(cameras, batch_size=len(cameras), budgets=budgets, on_event=show, duration=5) as pipe:
     for batch in pipe:
         time.sleep(0.01)  # your model
         with pipe.stage("track"):

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
 from streampipe.config import TensorOptions
 from streampipe.devices import resolve_device
@@ -93,6 +94,9 @@ def _hugging_face(name: str, device: torch.device, threshold: float) -> Model:
             v2.Resize(size["shortest_edge"], max_size=longest)
             if longest != size["shortest_edge"]
             else v2.Resize(None, max_size=longest)
+        )
+        resize.size_for = lambda height, width: tuple(
+            processor(Image.new("RGB", (width, height)), return_tensors="pt")["pixel_values"].shape[2:]
         )
     else:
         resize = (

@@ -56,6 +56,8 @@ def _input_of(steps: list[Step]) -> tuple[Carrier, str]:
 
 
 def _resized_size(step: Any, height: int, width: int) -> tuple[int, int]:
+    if hasattr(step, "size_for"):  # A model's processor may round in its own way; see models.py.
+        return step.size_for(height, width)
     size = [step.size] if isinstance(step.size, int) else step.size
     if size is not None and len(size) == 2:
         return size[0], size[1]
@@ -183,7 +185,13 @@ class ChainFitting(Fitting):
         self.usual = self.fold((2160, 3840), None)
         self.dtype = self.usual.style.dtype
         geometry = [step for step in self.steps[: self.usual.count] if own_name(step) in ("Resize", "CenterCrop")]
-        self.key = repr((geometry, [getattr(step, "max_size", None) for step in geometry], self.usual.style[:3]))
+        self.key = repr(
+            (
+                geometry,
+                [(getattr(step, "max_size", None), hasattr(step, "size_for")) for step in geometry],
+                self.usual.style[:3],
+            )
+        )
 
     def _fold(self, size: tuple[int, int], region: Region | None) -> Fold:
         folder = _Folder(window_of(size, region), *_input_of(self.steps))

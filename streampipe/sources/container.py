@@ -259,24 +259,15 @@ def _open_file(label: str, path: Path) -> Video:
 
 def _open_url(label: str, entry: Entry) -> Video:
     arguments = _network(entry.location, entry)
-    try:
-        video = _open(label, **arguments)
-        if video.format != "mov" or not video.stream.frames:
-            return video
-        if (first := video.read()) and not video.read_error:
-            video.unread([first])
-            return video
-        video.close()
-    except (av.error.InvalidDataError, EOFError):
-        if entry.kind == "camera":
-            raise
-    # An MP4's index may be at its end, on a server that cannot go back to the start. So keep a copy on disk.
-    return _open(
-        label,
-        f"cache:{arguments['file']}",
-        arguments["options"] | {"read_ahead_limit": "-1", "seekable": "0"},
-        timeout=(None, ReadLimit()),
-    )
+    video = _open(label, **arguments)
+    if video.format != "mov" or not video.stream.frames:
+        return video
+    if (first := video.read()) and not video.read_error:
+        video.unread([first])
+        return video
+    # This MP4's index is at its end, and the server cannot go back to the start. So it is read from a copy.
+    video.close()
+    return _open(label, urls.download(arguments["file"], _WEB_STALL_S))
 
 
 def open_video(entry: Entry, pipe: Any = None) -> Video:

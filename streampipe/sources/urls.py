@@ -1,9 +1,14 @@
 """Camera URLs: the form that FFmpeg is given, and the form that may be shown."""
 
+import base64
 import re
-from urllib.parse import quote
+import shutil
+import tempfile
+from typing import IO
+from urllib.parse import quote, unquote_to_bytes
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
+_URL_MARKS = "%/:?#[]@!$&'()*+,;="
 _SECRET_FIELD = re.compile(r"(pass|pwd|token|key|secret|auth|sig)(\w*[=:])[^/]*", re.IGNORECASE)
 _RANDOM_WORD = re.compile(r"(?=[\w-]*[A-Za-z])(?=[\w-]*\d)[\w-]{16,}(?![\w-]*\.\w{2,4}$)")
 
@@ -48,3 +53,19 @@ def redacted(url: str) -> str:
     host, path = re.split(r"[/?#]", rest)[0], path_of(url)
     path = _RANDOM_WORD.sub("***", _SECRET_FIELD.sub(r"\1\2***", path))
     return f"{scheme}://{host}/{path}" if path else f"{scheme}://{host}"
+
+
+def download(url: str, timeout_s: float) -> IO[bytes]:
+    """Into a file that goes when it is closed. The credentials must be escaped."""
+    from urllib.request import Request, urlopen
+
+    scheme, credentials, rest = _split(url)
+    request, file = Request(f"{scheme}://{quote(rest, safe=_URL_MARKS)}"), tempfile.TemporaryFile()  # noqa: SIM115
+    if credentials:
+        request.add_unredirected_header(
+            "Authorization", "Basic " + base64.b64encode(unquote_to_bytes(credentials)).decode()
+        )
+    with urlopen(request, timeout=timeout_s) as response:
+        shutil.copyfileobj(response, file)
+    file.seek(0)
+    return file
