@@ -6,20 +6,20 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 from streampipe import __version__, files
 from streampipe.config import Options
 from streampipe.errors import OutputError, SourceError
 from streampipe.pack_format import MANIFEST, PackReader, PackWriter
-from streampipe.picture import Color, Format, Picture
+from streampipe.picture import Format, Picture
 from streampipe.preprocess.canvas import Fitting
 from streampipe.preprocess.cpu import compile_kernel, render
 from streampipe.runtime.events import log
 from streampipe.runtime.item import Track
 from streampipe.sources.images import read_image
-from streampipe.sources.packs import play_rows, stored_picture
+from streampipe.sources.packs import play_rows, stored_format, stored_picture
 from streampipe.sources.rig import Rig
 from streampipe.sources.spec import Entry
 from streampipe.sources.tasks import Submit
@@ -43,11 +43,6 @@ class _Fitted(Picture):
 
 def _digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode(errors="backslashreplace")).hexdigest()[:32]
-
-
-@lru_cache(maxsize=256)
-def _upright(size: tuple[int, int], channels: int) -> Format:
-    return Format(*size, Color("rgb" if channels > 2 else "grey"), (channels,))
 
 
 class Cache:
@@ -127,7 +122,7 @@ class Cache:
     def _dress(self, entry: Entry, stored: Picture, index: int, time_s: float, size: tuple[int, int]) -> Picture:
         path = entry.images[index] if entry.images else None
         original = partial(read_image, path) if path else partial(self._decode_at, entry, time_s)
-        return _Fitted(stored, _upright(size, stored.format.components), original, path)
+        return _Fitted(stored, stored_format(*size, stored.format.components), original, path)
 
     def _key(self, entry: Entry) -> str:
         options, source = self._options, entry.source

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from rich.console import Group, RenderableType
 
+from streampipe.reporting.stored import frames_lost
 from streampipe.reporting.terminal import plain, table
 
 # A smaller rise is noise, however large a share it is of a figure near zero.
@@ -22,12 +23,7 @@ def _totals(report: dict[str, Any]) -> tuple[float, float]:
     """Frames a second, and the percentage of wanted frames that were lost."""
     sources = report["sources"].values()
     delivered = sum(source["delivered"] for source in sources)
-    lost = sum(
-        count
-        for source in sources
-        for reason, count in source["dropped"].items()
-        if reason not in ("sampled", "stopped")
-    )
+    lost = frames_lost(report)
     return round(delivered / max(report["duration_s"], 1e-9), 2), round(100 * lost / max(lost + delivered, 1), 2)
 
 

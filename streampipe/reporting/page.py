@@ -7,6 +7,7 @@ from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from streampipe.reporting import charts
+from streampipe.reporting.stored import frames_lost
 from streampipe.reporting.terminal import milliseconds
 
 _MOST_ROWS = 200
@@ -21,9 +22,6 @@ def render_page(report: dict[str, Any]) -> str:
                 figure.to_html(config, full_html=False, include_plotlyjs=False, div_id=chart.__name__)
             )
     sources = report["sources"].values()
-    lost = sum(
-        n for source in sources for reason, n in source["dropped"].items() if reason not in ("sampled", "stopped")
-    )
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
     environment.filters |= {"ms": milliseconds, "count": "{:,}".format}
     return environment.get_template("report.html").render(
@@ -31,7 +29,7 @@ def render_page(report: dict[str, Any]) -> str:
         charts=drawn,
         plotly=Markup(get_plotlyjs()),
         delivered=sum(source["delivered"] for source in sources),
-        lost=lost,
+        lost=frames_lost(report),
         breaches=sum(stage["breaches"] for stage in report["stages"].values()),
         errors=[error for source in sources for error in source["errors"]],
         slow_stages=list(dict.fromkeys(stage for frame in report["slowest"] for stage in frame["stages"])),

@@ -48,3 +48,9 @@ def check_stored(data: Any) -> dict[str, Any]:
     except (TypeError, AttributeError) as error:
         raise ValueError(str(error)) from None
     return report
+
+
+def frames_lost(report: dict[str, Any]) -> int:
+    """Those that were wanted and did not come: not the ones that ``fps`` passed over, or that the run's end cut off."""
+    drops = (drop for source in report["sources"].values() for drop in source["dropped"].items())
+    return sum(count for reason, count in drops if reason not in ("sampled", "stopped"))

@@ -23,12 +23,12 @@ Dress = Callable[[Picture, int, float, tuple[int, int]], Picture]
 
 
 @lru_cache(maxsize=256)
-def _format(height: int, width: int, channels: int) -> Format:
+def stored_format(height: int, width: int, channels: int) -> Format:
     return Format(height, width, Color("rgb" if channels > 2 else "grey"), (channels,))
 
 
 def stored_picture(image: Any) -> Picture:
-    return Picture((image,), _format(*image.shape))
+    return Picture((image,), stored_format(*image.shape))
 
 
 @dataclass(frozen=True)
