@@ -11,7 +11,7 @@ from streampipe.picture import Color, Format, Picture
 from streampipe.preprocess.color import tone_map
 from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel import STORAGE, Program, convert
-from streampipe.preprocess.lanes import LANES
+from streampipe.preprocess.lanes import LANES, aligned
 from streampipe.preprocess.plan import Plan, make_plan
 from streampipe.preprocess.windows import make_rounds
 from streampipe.style import Style
@@ -20,15 +20,9 @@ _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 
 
 @lru_cache(maxsize=64)
-def _row_tables(columns: int, grey: tuple[float, ...], layout: str) -> tuple[Any, Any, Any]:
-    """``Program``'s grey, padding and order."""
+def _padding(columns: int, grey: tuple[float, ...], layout: str) -> NDArray[np.float32]:
     padding = np.tile(np.array(grey, np.float32), (columns + LANES, 1))
-    order = np.add.outer(np.arange(columns + LANES), np.arange(len(grey)) * (columns + 2 * LANES)).ravel()
-    return (
-        padding[0].copy(),
-        padding.T.copy() if layout == "chw" else padding.reshape(1, -1),
-        (4 * order).astype(np.uint32),
-    )
+    return padding.T.copy() if layout == "chw" else padding.reshape(1, -1)
 
 
 class Kernel:
@@ -40,7 +34,7 @@ class Kernel:
         length = len(plan.columns[0].first)
         pitch = (length // LANES + 2 | 1) * LANES  # An odd number of cache lines keeps a band's rows in different sets.
         columns = plan.placement.size[1]
-        grey, padding, order = _row_tables(columns, tuple(plan.grey.tolist()), plan.style.layout)
+        grey = plan.grey
         components, rounds = self._components()
         self._program = Program(
             components=components,
@@ -54,8 +48,7 @@ class Kernel:
             tone=plan.tone or _NO_TONE_MAP,
             levels=plan.levels,
             grey=grey,
-            padding=padding,
-            order=order,
+            padding=_padding(columns, tuple(grey.tolist()), plan.style.layout),
         )
 
     def _components(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
@@ -77,7 +70,9 @@ class Kernel:
                 components.append(
                     (plane, sample_bytes, preblend, gain, start, stop, len(tables) - table.nbytes, table.shape[1])
                 )
-        return np.array(components[: max(len(plan.levels), 3)], np.intp), np.frombuffer(tables, np.uint8)
+        rounds = aligned(len(tables))
+        rounds[:] = tables
+        return np.array(components[: max(len(plan.levels), 3)], np.intp), rounds
 
     def bind(self, picture: Picture, out: NDArray[Any]) -> Callable[[], object]:
         """The call that fills ``out``, a contiguous array of ``plan.shape`` in the plan's storage type.

@@ -8,7 +8,7 @@ import numba
 _FLAGS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
 _INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # no reference counts
 
-step: Any = numba.njit(**_FLAGS, **_INNER)
+step: Any = numba.njit(**_FLAGS, **_INNER, forceinline=False)  # Left unsaid, it would be inherited from the caller.
 inline: Any = numba.njit(**_FLAGS, **_INNER, forceinline=True)
 
 

@@ -13,11 +13,14 @@ import numpy as np
 
 from streampipe.preprocess import jit, lanes
 from streampipe.preprocess.color import TABLE_STEPS, ToneMap
-from streampipe.preprocess.lanes import CACHE_LINE, LANES, Lanes, load, put, splat, store
+from streampipe.preprocess.lanes import CACHE_LINE, LANES, Lanes, load, put, put_first, splat, store
 from streampipe.preprocess.taps import Taps
 
 Array = np.ndarray[Any, Any]
 Memory = tuple[int, int, int, int, int, int]  # the address and the bytes per row of up to three planes
+# The upper row, the bytes to the lower, a row to fetch, the filter's table, the lower row's share, and 1 / GAIN.
+Rows = tuple[int, int, int, int, float, float]
+Pad = tuple[Array, int, float]  # the tensor, where a row of padding begins in it (or -1), and its value
 Channel = tuple[Any, ...]
 F32 = np.float32
 
@@ -47,7 +50,6 @@ class Program(NamedTuple):
     levels: Array  # per channel: scale, shift
     grey: Array  # per channel: the padding's value
     padding: Array  # a row of it for each plane of the tensor
-    order: Array  # for channels last: where in a staged row each of the tensor's values is, in bytes
 
 
 @jit.inline
@@ -55,72 +57,84 @@ def _at(array: Array, row: int) -> Any:
     return np.intp(array.ctypes.data) + row * array.strides[0]
 
 
-@jit.step
-def _blend_rows(target: int, upper: int, stride: int, weights: Array, component: Array) -> None:
-    """A vertical filter of more than two taps, or on floats: one row of 16-bit samples."""
-    size, start, stop = component[SAMPLE_BYTES], component[START], component[STOP]
-    count = len(weights)
-    while weights[count - 1] == 0:
-        count -= 1
-    gain = splat(component[GAIN])
-    for block in range(start, stop, LANES):
-        x = min(block, stop - LANES)  # The last block overlaps the one before, so nothing is read past the row.
-        total, address = splat(0), upper + x * size
-        for t in range(count):
-            samples = (
-                lanes.load_bytes(address) if size == 1 else lanes.load_words(address) if size == 2 else load(address)
-            )
-            total = total + splat(weights[t]) * samples
-            address += stride
-        lanes.prefetch(address)
-        lanes.store_words(
-            target + 2 * x, lanes.smaller(lanes.larger(total * gain + splat(0.5), splat(0)), splat(65535))
-        )
-
-
-@jit.step
-def _resize(
-    line: int,
-    length: int,
-    rows: tuple[int, int, int, int],
-    share: float,
-    component: Array,
-    tables: int,
-    pad: tuple[Array, int, float],
-) -> None:
-    """Filter two rows (``share`` is the lower one's) into a line of floats, in the samples' own units.
-
-    Meanwhile it fetches the rows of a later line and writes a row of padding, which the arithmetic hides.
-    """
-    (upper, stride, ahead, ahead_bytes), (out, position, grey) = rows, pad
-    table, rounds = tables + component[FIRST_ROUND], component[ROUNDS]
-    unit = 1 / component[GAIN]
-    high, low = splat((1 - share) * unit / lanes.WEIGHT_ONE), splat(share * unit / lanes.WEIGHT_ONE)
-    advance = ahead_bytes * LANES // length + 1
-    for x in range(0, length, LANES):
-        lanes.prefetch(ahead)
-        if advance > CACHE_LINE:
-            lanes.prefetch(ahead + CACHE_LINE)
-            if advance > 2 * CACHE_LINE:
-                for skip in range(2 * CACHE_LINE, advance, CACHE_LINE):
-                    lanes.prefetch(ahead + skip)
-        ahead += advance
-        total = splat(lanes.SAMPLE_BIAS * unit)
-        for _ in range(rounds):
-            total = total + high * lanes.weigh_pairs(upper, table)
-            if share:
-                total = total + low * lanes.weigh_pairs(upper + stride, table)
-            table += _ROUND_BYTES
-        store(line + 4 * x, total)
-        if position >= 0:
-            put(out, position + x, splat(grey), length - x)
+@jit.inline
+def _samples(address: int, size: int) -> Lanes:
+    return lanes.load_bytes(address) if size == 1 else lanes.load_words(address) if size == 2 else load(address)
 
 
 @jit.inline
-def _mix(row: tuple[float, float, float, float], a: Lanes, b: Lanes, c: Lanes) -> Lanes:
-    """One row of a colour matrix, clamped to 0..1."""
+def _store_words(address: int, value: Lanes) -> None:
+    lanes.store_words(address, lanes.smaller(lanes.larger(value + splat(0.5), splat(0)), splat(65535)))
+
+
+@jit.inline
+def _blend(target: int, rows: tuple[int, int, int], weights: Array, component: Array, size: int) -> None:
+    (upper, stride, ahead), last, gain = rows, component[STOP] - LANES, splat(component[GAIN])
+    for block in range(component[START], component[STOP], 2 * LANES):
+        x, z = min(block, last), min(block + LANES, last)  # The last ones overlap, so nothing is read past the row.
+        at_x, at_z, row = splat(0), splat(0), upper
+        for t in range(len(weights)):
+            at_x = at_x + splat(weights[t]) * _samples(row + x * size, size)
+            at_z = at_z + splat(weights[t]) * _samples(row + z * size, size)
+            lanes.prefetch(row + ahead + x * size)
+            row += stride
+        _store_words(target + 2 * x, at_x * gain)
+        _store_words(target + 2 * z, at_z * gain)
+
+
+@jit.step
+def _blend_rows(target: int, rows: tuple[int, int, int], weights: Array, component: Array) -> None:
+    """A vertical filter of more than two taps, or on floats: one row of 16-bit samples.
+
+    ``rows`` is the first one, the bytes to the next, and the bytes to the first that the next line reads.
+    """
+    count = len(weights)
+    while weights[count - 1] == 0:
+        count -= 1
+    if component[SAMPLE_BYTES] == 1:  # The usual case gets a loop with no branch in it.
+        _blend(target, rows, weights[:count], component, np.intp(1))
+    else:
+        _blend(target, rows, weights[:count], component, component[SAMPLE_BYTES])
+
+
+@jit.inline
+def _filter(line: int, length: int, rows: Rows, rounds: int, row_count: int, pad: Pad) -> None:
+    (upper, stride, later, table, share, unit), (out, position, grey) = rows, pad
+    high, low = splat((1 - share) * unit / lanes.WEIGHT_ONE), splat(share * unit / lanes.WEIGHT_ONE)
+    for x in range(0, length, LANES):
+        total = splat(lanes.SAMPLE_BIAS * unit)
+        for _ in range(rounds):
+            total = total + high * lanes.weigh_pairs(upper, table, later)
+            if row_count == 2:
+                total = total + low * lanes.weigh_pairs(upper + stride, table, later + stride)
+            table += _ROUND_BYTES
+        store(line + 4 * x, total)
+        if position >= 0:
+            put(out, position + x, (splat(grey),))
+
+
+@jit.step
+def _resize(line: int, length: int, rows: Rows, rounds: int, pad: Pad) -> None:
+    """Filter one or two rows into a line of floats, in the samples' own units.
+
+    Meanwhile it writes a row of padding, which the arithmetic hides. Each case gets a loop with no branch in it.
+    """
+    one, two, share = np.intp(1), np.intp(2), rows[4]
+    if rounds == 1 and share:
+        _filter(line, length, rows, one, two, pad)
+    elif rounds == 1:
+        _filter(line, length, rows, one, one, pad)
+    elif share:
+        _filter(line, length, rows, rounds, two, pad)
+    else:
+        _filter(line, length, rows, rounds, one, pad)
+
+
+@jit.inline
+def _mix(row: tuple[float, float, float, float], a: Lanes, b: Lanes, c: Lanes, black: float, white: float) -> Lanes:
+    """One row of a colour matrix, clamped."""
     mixed = splat(row[3]) + splat(row[0]) * a + splat(row[1]) * b + splat(row[2]) * c
-    return lanes.smaller(lanes.larger(mixed, splat(0)), splat(1))
+    return lanes.smaller(lanes.larger(mixed, splat(black)), splat(white))
 
 
 @jit.inline
@@ -132,9 +146,9 @@ def _row(matrix: Array, k: int) -> tuple[float, float, float, float]:
 def _mix_all(matrix: Array, a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     zero = np.intp(0)  # not a literal, for which numba would compile ``_row`` anew
     return (
-        _mix(_row(matrix, zero), a, b, c),
-        _mix(_row(matrix, zero + 1), a, b, c),
-        _mix(_row(matrix, zero + 2), a, b, c),
+        _mix(_row(matrix, zero), a, b, c, F32(0), F32(1)),
+        _mix(_row(matrix, zero + 1), a, b, c, F32(0), F32(1)),
+        _mix(_row(matrix, zero + 2), a, b, c, F32(0), F32(1)),
     )
 
 
@@ -168,62 +182,76 @@ def _channel(lines: Array, program: Program, k: int) -> Channel:
     """What ``_value`` needs to make channel ``k``. Alpha or depth is mixed from its own line alone."""
     is_alpha = k == len(program.levels) - 1 and k % 2 == 1
     first, pitch = (_at(lines, k), 0) if is_alpha else (np.intp(lines.ctypes.data), lines.strides[0])
-    return first, pitch, _row(program.matrix, k), splat(program.levels[k, 0]), splat(program.levels[k, 1])
+    scale, shift = program.levels[k, 0], program.levels[k, 1]
+    a, b, c, constant = _row(program.matrix, k)
+    return first, pitch, (a * scale, b * scale, c * scale, constant * scale + shift), shift, shift + scale
 
 
 @jit.inline
 def _value(channel: Channel, x: int) -> Lanes:
-    first, pitch, row, scale, shift = channel
-    return _mix(row, load(first + 4 * x), load(first + 4 * x + pitch), load(first + 4 * x + 2 * pitch)) * scale + shift
+    first, pitch, row, black, white = channel
+    at = first + 4 * x
+    return _mix(row, load(at), load(at + pitch), load(at + 2 * pitch), black, white)
 
 
 @jit.inline
-def _to_line_end(out: Array, position: int) -> Any:
-    """A first block this short makes the rest whole cache lines."""
-    return LANES - (np.intp(out.ctypes.data) // out.itemsize + position) % LANES
+def _whole_lines(out: Array, position: int, length: int) -> tuple[Any, Any]:
+    """The part of a row that whole, aligned vectors cover."""
+    start = min(-(np.intp(out.ctypes.data) // lanes.item_bytes(out) + position) % LANES, length)
+    return start, length - (length - start) % LANES
 
 
 @jit.step
-def _write_channel(out: Array, position: int, lines: Array, program: Program, k: int) -> None:
-    channel, length = _channel(lines, program, k), out.shape[2]
-    x, count = 0, _to_line_end(out, position)
-    while x < length:
-        put(out, position + x, _value(channel, x), min(count, length - x))
-        x, count = x + count, LANES
+def _write_channel(out: Array, position: int, length: int, channel: Channel) -> None:
+    start, stop = _whole_lines(out, position, length)
+    for x in range(start, stop, LANES):
+        put(out, position + x, (_value(channel, x),))
+    for x, count in (np.intp(0), start), (stop, length - stop):
+        if count:
+            put_first(out, position + x, (_value(channel, x),), count)
 
 
 @jit.step
-def _stage_channel(target: int, length: int, lines: Array, program: Program, k: int) -> None:
-    channel = _channel(lines, program, k)
+def _stage_channel(target: int, length: int, channel: Channel) -> None:
     for x in range(0, length, LANES):
         store(target + 4 * x, _value(channel, x))
 
 
 @jit.step
-def _copy(out: Array, position: int, length: int, source: int, order: int) -> None:
-    """Write floats to the tensor: consecutive ones, or those at the byte offsets that lie at ``order``."""
-    x, count = 0, _to_line_end(out, position)
-    while x < length:
-        value = lanes.gather(source, order + 4 * x) if order else load(source + 4 * x)
-        put(out, position + x, value, min(count, length - x))
-        x, count = x + count, LANES
+def _copy(out: Array, position: int, length: int, source: int) -> None:
+    start, stop = _whole_lines(out, position, length)
+    for x in range(start, stop, LANES):
+        put(out, position + x, (load(source + 4 * x),))
+    for x, count in (np.intp(0), start), (stop, length - stop):
+        if count:
+            put_first(out, position + x, (load(source + 4 * x),), count)
+
+
+@jit.inline
+def _weave(out: Array, position: int, length: int, rows: Any) -> None:
+    stop = length - length % LANES
+    for x in range(0, stop, LANES):
+        put(out, position + x * len(rows), lanes.load_each(rows, 4 * x))
+    if stop < length:
+        put_first(out, position + stop * len(rows), lanes.load_each(rows, 4 * stop), length - stop)
 
 
 @jit.step
-def _write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, program: Program) -> None:
+def _write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, right: int, grey: Array) -> None:
     """Write columns ``span`` of row ``y`` from a full row of each channel, whose left padding is in place."""
-    _, left, _, width = program.content
-    for k in range(len(staged)):  # The last vector of content ran over into the right padding.
-        store(_at(staged, k) + 4 * (left + width), splat(program.grey[k]))
-    start, stop = span
-    if len(out) == len(staged):
-        for k in range(len(out)):
-            _copy(
-                out, (k * out.shape[1] + y) * out.shape[2] + start, stop - start, _at(staged, k) + 4 * start, np.intp(0)
-            )
+    (start, stop), channels, pitch = span, len(staged), staged.strides[0]
+    for k in range(channels):  # The last vector of content ran over into the right padding.
+        store(_at(staged, k) + 4 * right, splat(grey[k]))
+    a, position = np.intp(staged.ctypes.data) + 4 * start, y * out.shape[2] + start * channels
+    if len(out) == channels:
+        for k in range(channels):
+            _copy(out, (k * out.shape[1] + y) * out.shape[2] + start, stop - start, a + k * pitch)
+    elif channels == 2:
+        _weave(out, position, stop - start, (a, a + pitch))
+    elif channels == 3:
+        _weave(out, position, stop - start, (a, a + pitch, a + 2 * pitch))
     else:
-        start, stop = start * len(staged), stop * len(staged)
-        _copy(out, y * out.shape[2] + start, stop - start, np.intp(staged.ctypes.data), _at(program.order, start))
+        _weave(out, position, stop - start, (a, a + pitch, a + 2 * pitch, a + 3 * pitch))
 
 
 @jit.step
@@ -238,10 +266,10 @@ def _write_band(out: Array, band: Array, first: int, count: int, staged: Array, 
                 lanes.prefetch(source + 2 * CACHE_LINE + (x // 8 % 2 * 4) * band.strides[0])
                 lanes.transpose((source, band.strides[0]), (target, staged.strides[0]))
         for row in range(min(8, height - x)):
-            _write_staged(out, top + x + row, span, staged[row], program)
+            _write_staged(out, top + x + row, span, staged[row], left + width, program.grey)
 
 
-@jit.step
+@jit.inline
 def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended: Array, out: Array, bar: int) -> None:
     """Fill ``lines`` with line ``y`` of each component. Row ``bar`` of the tensor, if any, is padded on the way."""
     components, count = program.components, len(program.rows[0].first)
@@ -249,24 +277,19 @@ def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended
         component = components[k]
         plane = component[PLANE]
         taps, address, stride = program.rows[min(plane, 1)], planes[2 * plane], planes[2 * plane + 1]
-        upper, share, later = address + taps.first[y] * stride, taps.weights[1, y], min(y + 2, count - 1)
-        ahead, ahead_bytes = address + taps.first[later] * stride, 2 * stride if taps.weights[1, later] else stride
+        upper, share = address + taps.first[y] * stride, taps.weights[1, y]
+        later = address + taps.first[min(y + 2, count - 1)] * stride
         if component[PREBLEND]:
             if k == 0 or plane != components[k - 1, PLANE]:
-                _blend_rows(np.intp(blended.ctypes.data), upper, stride, taps.weights[:, y], component)
-            upper, share, ahead_bytes = np.intp(blended.ctypes.data), F32(0), 0
+                ahead = address + taps.first[min(y + 1, count - 1)] * stride - upper
+                _blend_rows(np.intp(blended.ctypes.data), (upper, stride, ahead), taps.weights[:, y], component)
+            upper = later = np.intp(blended.ctypes.data)
+            share = F32(0)
+        table = np.intp(program.rounds.ctypes.data) + component[FIRST_ROUND]
+        rows = upper, stride, later, table, share, F32(1) / F32(component[GAIN])
         position = (k * out.shape[1] + bar) * out.shape[2] if bar >= 0 and k < len(out) else -1
-        pad = out, position, program.grey[min(k, len(out) - 1)]
         length = program.content[2] if program.transposed else program.content[3]
-        _resize(
-            _at(lines, k),
-            length,
-            (upper, stride, ahead, ahead_bytes),
-            share,
-            component,
-            _at(program.rounds, np.intp(0)),
-            pad,
-        )
+        _resize(_at(lines, k), length, rows, component[ROUNDS], (out, position, program.grey[min(k, len(out) - 1)]))
     if len(program.tone.light):
         _tone_map(lines, program.tone)
 
@@ -280,23 +303,24 @@ def _convert(
     direct = len(out) == channels and width == program.columns and not program.transposed
 
     # The caller may have written on the last tensor in this memory, so the padding is made anew each time.
-    hidden = min(height, bars) if direct else 0  # the rows of it that are left to ``_resize_line``
+    hidden = min(height, bars) if direct and not width % LANES else 0  # the rows left to ``_resize_line``
     for k in range(len(out)):
         for bar in range(hidden if k < len(program.components) else 0, bars):
             position = (k * out.shape[1] + (bar if bar < top else bar + height)) * out.shape[2]
-            _copy(out, position, out.shape[2], _at(program.padding, k), np.intp(0))
+            _copy(out, position, out.shape[2], _at(program.padding, k))
 
     for y in range(width if program.transposed else height):
         _resize_line(planes, program, y, lines, blended, out, -1 if y >= hidden else y if y < top else y + height)
         for k in range(channels):
+            channel = _channel(lines, program, k)
             if direct:
-                _write_channel(out, (k * out.shape[1] + top + y) * width, lines, program, k)
+                _write_channel(out, (k * out.shape[1] + top + y) * width, width, channel)
             elif program.transposed:
-                _stage_channel(_at(band[y % _BAND], k), height, lines, program, k)
+                _stage_channel(_at(band[y % _BAND], k), height, channel)
             else:
-                _stage_channel(_at(staged[0], k) + 4 * left, width, lines, program, k)
+                _stage_channel(_at(staged[0], k) + 4 * left, width, channel)
         if not program.transposed and not direct:
-            _write_staged(out, top + y, (np.intp(0), program.columns), staged[0], program)
+            _write_staged(out, top + y, (np.intp(0), program.columns), staged[0], left + width, program.grey)
         elif program.transposed and ((y + 1) % _BAND == 0 or y + 1 == width):
             _write_band(out, band, y - y % _BAND, y % _BAND + 1, staged, program)
 

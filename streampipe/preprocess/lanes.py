@@ -5,7 +5,7 @@ These are LLVM's generic vectors, so the same code becomes AVX2, SSE or NEON.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
+from numpy.typing import NDArray
 
 intrinsic: Any = extending.intrinsic  # Its stubs count the typing context as an argument.
 
@@ -20,13 +21,19 @@ LANES = 16
 CACHE_LINE = 64
 
 # One round of a horizontal filter for one vector of outputs; windows.py builds these.
-ROUND: Any = np.dtype([("shuffle", "u1", 4 * LANES), ("weights", "i2", 2 * LANES), ("starts", "u4", 4)])
+ROUND: Any = np.dtype([("shuffle", "u1", 4 * LANES), ("weights", "i2", 2 * LANES), ("starts", "u4", 8)])
 WINDOW_BYTES = 16
 WEIGHT_ONE = 2**14
 SAMPLE_BIAS = 2**15
 
 _BYTE, _INT, _FLOAT = ir.IntType(8), ir.IntType(32), ir.FloatType()
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, ir.IntType(16)))
+
+
+def aligned(nbytes: int) -> NDArray[np.uint8]:
+    """Uninitialised memory that begins on a cache line."""
+    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:nbytes]
 
 
 class _LanesType(types.Type):
@@ -74,7 +81,7 @@ def _items(builder: Any, vector: Any) -> list[Any]:
     return [builder.extract_element(vector, _INT(lane)) for lane in range(vector.type.count)]
 
 
-def _part(builder: Any, vector: Any, lanes: range) -> Any:
+def _part(builder: Any, vector: Any, lanes: Sequence[int]) -> Any:
     return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, len(lanes))(list(lanes)))
 
 
@@ -118,16 +125,36 @@ def root(builder: Any, value: Any) -> Any:
     return _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, value)
 
 
-@_operation(types.void, _ADDRESS)
-def prefetch(builder: Any, address: Any) -> None:
+def _fetch(builder: Any, address: Any) -> None:
     """Start bringing a cache line in. The address need not be valid."""
     target = builder.inttoptr(address, _BYTE.as_pointer())
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), target, _INT(0), _INT(2), _INT(1))
 
 
+@intrinsic
+def item_bytes(_context: Any, array: Any) -> Any:
+    """As a constant, which ``array.itemsize`` is not."""
+    return _ADDRESS(array), lambda context, *_: context.get_constant(_ADDRESS, array.dtype.bitwidth // 8)
+
+
+prefetch = _operation(types.void, _ADDRESS)(_fetch)
+
+
 @_operation(_LANES, _ADDRESS)
 def load(builder: Any, address: Any) -> Any:
     return _read(builder, address, _FLOATS)
+
+
+@intrinsic
+def load_each(_context: Any, addresses: Any, skip: Any) -> Any:
+    """A vector from ``skip`` bytes past each address of a tuple."""
+    vectors = types.UniTuple(_LANES, len(addresses))
+
+    def build(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        places = [builder.add(address, values[1]) for address in cgutils.unpack_tuple(builder, values[0])]
+        return context.make_tuple(builder, vectors, [_read(builder, place, _FLOATS) for place in places])
+
+    return vectors(addresses, _ADDRESS), build
 
 
 @_operation(_LANES, _ADDRESS)
@@ -149,14 +176,6 @@ def store(builder: Any, address: Any, value: Any) -> None:
 def store_words(builder: Any, address: Any, value: Any) -> None:
     words = builder.trunc(builder.fptosi(value, _INTS), _SHORTS)
     builder.store(words, builder.inttoptr(address, _SHORTS.as_pointer()), align=1)
-
-
-@_operation(_LANES, _ADDRESS, _ADDRESS)
-def gather(builder: Any, table: Any, offsets: Any) -> Any:
-    """The floats at ``table`` plus each of the uint32 byte offsets that lie at ``offsets``."""
-    return _vector(
-        builder, [_read_at(builder, table, _read(builder, offsets, _INT, 4 * i), _FLOAT) for i in range(LANES)]
-    )
 
 
 @_operation(_LANES, _LANES)
@@ -189,36 +208,51 @@ def transpose(builder: Any, source: Any, target: Any) -> None:
         builder.store(row, builder.inttoptr(address, kind.as_pointer()), align=1)
 
 
-def _shuffled(context: Any, builder: Any, windows: list[Any], shuffle: Any) -> Any:
-    """Pick bytes within each of two windows. LLVM finds the instruction for NEON and SSE, but not AVX2's double one."""
-    if "+avx2" in context.codegen().magic_tuple()[2]:
-        return _call(builder, "llvm.x86.avx2.pshuf.b", shuffle.type, _joined(builder, *windows), shuffle)
-    halves = []
-    for half, window in enumerate(windows):
-        places = _items(builder, _part(builder, shuffle, range(half * WINDOW_BYTES, (half + 1) * WINDOW_BYTES)))
-        halves.append(_vector(builder, [builder.extract_element(window, place) for place in places]))
-    return _joined(builder, *halves)
+def _has(context: Any, feature: str) -> bool:
+    return f"+{feature}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def _weighed(context: Any, builder: Any, windows: list[Any], shuffle: Any, weights: Any) -> Any:
+    """Pick 16-bit samples within each of two windows, and add up each pair's products with its weights.
+
+    LLVM finds the instructions for NEON and SSE, but not AVX2's double ones.
+    """
+    if is_avx2 := _has(context, "avx2"):
+        picked = _call(builder, "llvm.x86.avx2.pshuf.b", shuffle.type, _joined(builder, *windows), shuffle)
+    else:
+        places = _items(builder, shuffle)
+        picked = _vector(
+            builder, [builder.extract_element(windows[i // WINDOW_BYTES], at) for i, at in enumerate(places)]
+        )
+    samples = builder.xor(builder.bitcast(picked, _SHORTS), _SHORTS(-SAMPLE_BIAS))
+    if is_avx2:
+        return _call(builder, "llvm.x86.avx2.pmadd.wd", ir.VectorType(_INT, LANES // 2), samples, weights)
+    products = builder.mul(builder.sext(samples, _INTS), builder.sext(weights, _INTS))
+    return builder.add(*(_part(builder, products, range(side, LANES, 2)) for side in (0, 1)))
 
 
 @intrinsic
-def weigh_pairs(_context: Any, row: Any, table: Any) -> Any:
-    """One ``ROUND`` on a row. Samples count as 16 bits less ``SAMPLE_BIAS``, because the multiply-add is signed."""
+def weigh_pairs(_context: Any, row: Any, table: Any, later_row: Any) -> Any:
+    """One ``ROUND`` on a row. Samples count as 16 bits less ``SAMPLE_BIAS``, because the multiply-add is signed.
+
+    It also starts to fetch the same samples of a later row.
+    """
 
     def build(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        row, table = values
+        row, table, later_row = values
         shuffles, weights, starts = (ROUND.fields[name][1] for name in ROUND.names)
         sums = []
         for half in (0, 1):
             offsets = [_read(builder, table, _INT, starts + 8 * half + skip) for skip in (0, 4)]
+            _fetch(builder, builder.add(later_row, builder.zext(offsets[0], row.type)))
             windows = [_read_at(builder, row, offset, ir.VectorType(_BYTE, WINDOW_BYTES)) for offset in offsets]
             shuffle = _read(builder, table, ir.VectorType(_BYTE, 2 * WINDOW_BYTES), shuffles + 32 * half)
-            picked = builder.bitcast(_shuffled(context, builder, windows, shuffle), _SHORTS)
-            samples = builder.sext(builder.xor(picked, _SHORTS(-SAMPLE_BIAS)), _INTS)
-            products = builder.mul(samples, builder.sext(_read(builder, table, _SHORTS, weights + 32 * half), _INTS))
-            sums.append(builder.add(*(_part(builder, products, range(side, LANES, 2)) for side in (0, 1))))
+            sums.append(
+                _weighed(context, builder, windows, shuffle, _read(builder, table, _SHORTS, weights + 32 * half))
+            )
         return builder.sitofp(_joined(builder, *sums), _FLOATS)
 
-    return _LANES(_ADDRESS, _ADDRESS), build
+    return _LANES(_ADDRESS, _ADDRESS, _ADDRESS), build
 
 
 def _round_off(builder: Any, floats: Any, places: int) -> Any:
@@ -228,10 +262,12 @@ def _round_off(builder: Any, floats: Any, places: int) -> Any:
     return builder.lshr(builder.add(builder.add(bits, odd), _INTS(2 ** (places - 1) - 1)), _INTS(places))
 
 
-def _narrowed(builder: Any, floats: Any, dtype: Any) -> Any:
+def _narrowed(context: Any, builder: Any, floats: Any, dtype: Any) -> Any:
     """numba has no 16-bit floats: uint16 stands for float16, and int16 for bfloat16."""
     if dtype == types.float32:
         return floats
+    if dtype == types.uint16 and _has(context, "f16c"):
+        return builder.bitcast(builder.fptrunc(floats, ir.VectorType(ir.HalfType(), LANES)), _SHORTS)
     if dtype == types.uint8:
         bits = builder.fptosi(builder.fadd(floats, _FLOATS(0.5)), _INTS)
     elif dtype == types.int16:
@@ -242,30 +278,48 @@ def _narrowed(builder: Any, floats: Any, dtype: Any) -> Any:
     return builder.trunc(bits, ir.VectorType(ir.IntType(dtype.bitwidth), LANES))
 
 
+def _outgoing(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
+    """Where a ``put`` writes, and what: a lane of each vector in turn, in the array's type."""
+    out, (array, position, vectors) = signature.args[0], values[:3]
+    parts = [_narrowed(context, builder, each, out.dtype) for each in cgutils.unpack_tuple(builder, vectors)]
+    order = [k * LANES + lane for lane in range(LANES) for k in range(len(parts))]
+    a, b, c, d = (parts * 4)[:4]
+    value = _part(builder, _joined(builder, _joined(builder, a, b), _joined(builder, c, d)), order)
+    return builder.gep(context.make_array(out)(context, builder, array).data, [position]), value
+
+
 @intrinsic
-def put(_context: Any, out: Any, position: Any, value: Any, count: Any) -> Any:
-    """Write the first ``count`` lanes (or all) to the flattened array ``out``, in its type.
+def put(_context: Any, out: Any, position: Any, vectors: Any) -> Any:
+    """Write up to four vectors, interleaved, to the flattened array ``out``.
 
     Whole cache lines go past the cache: a tensor would push the decoder's reference frames out of it.
     """
 
-    def build(context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        array, position, value, count = values
-        value, size = _narrowed(builder, value, out.dtype), out.dtype.bitwidth // 8
-        start = builder.gep(context.make_array(out)(context, builder, array).data, [position])
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start, value = _outgoing(context, builder, signature, values)
         target = builder.bitcast(start, value.type.as_pointer())
-        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
-            with whole:
-                aligned = cgutils.is_null(
-                    builder, builder.urem(builder.ptrtoint(start, count.type), count.type(CACHE_LINE))
-                )
-                with builder.if_else(builder.and_(aligned, aligned.type(size * LANES == CACHE_LINE))) as (line, other):
-                    with line:
-                        streamed = builder.store(value, target, align=CACHE_LINE)
-                        streamed.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
-                    with other:
-                        builder.store(value, target, align=1)
-            with part:
-                cgutils.raw_memcpy(builder, start, cgutils.alloca_once_value(builder, value), count, size)
+        if out.dtype != types.float32:
+            builder.store(value, target, align=1)
+            return
+        address = builder.ptrtoint(start, values[1].type)
+        is_aligned = cgutils.is_null(builder, builder.urem(address, address.type(CACHE_LINE)))
+        with builder.if_else(is_aligned, likely=True) as (aligned, other):
+            with aligned:
+                streamed = builder.store(value, target, align=CACHE_LINE)
+                streamed.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+            with other:
+                builder.store(value, target, align=1)
 
-    return types.void(out, _ADDRESS, _LANES, _ADDRESS), build
+    return types.void(out, _ADDRESS, vectors), build
+
+
+@intrinsic
+def put_first(_context: Any, out: Any, position: Any, vectors: Any, count: Any) -> Any:
+    """As ``put``, for the first ``count`` lanes. Keep it out of loops: its call costs them their registers."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start, value = _outgoing(context, builder, signature, values)
+        lane_bytes = len(vectors) * out.dtype.bitwidth // 8
+        cgutils.raw_memcpy(builder, start, cgutils.alloca_once_value(builder, value), values[3], lane_bytes)
+
+    return types.void(out, _ADDRESS, vectors, _ADDRESS), build

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from streampipe.preprocess.kernel import STORAGE
-from streampipe.preprocess.lanes import CACHE_LINE
+from streampipe.preprocess.lanes import aligned
 
 _MOST_IDLE, _MOST_IDLE_BYTES = 64, 256 << 20
 _STORAGE = {name: np.dtype(kind) for name, kind in STORAGE.items()}
@@ -58,5 +58,4 @@ class Pool:
         while self._idle:
             if nbytes <= len(buffer := self._idle.pop()) <= 2 * nbytes:
                 return buffer
-        buffer = np.empty(nbytes + CACHE_LINE, np.uint8)
-        return buffer[-buffer.ctypes.data % CACHE_LINE :]
+        return aligned(nbytes)
