@@ -13,6 +13,14 @@ import torch
 from streampipe.runtime.limits import usable_cores
 
 CORES = usable_cores()
+ROUGH_LEVELS = 15  # FFmpeg's quickest scaler shifts the picture by part of a pixel, which shows on sharp footage.
+OPENCV_FILTERS = {
+    "bilinear": cv2.INTER_LINEAR,
+    "nearest": cv2.INTER_NEAREST,
+    "bicubic": cv2.INTER_CUBIC,
+    "lanczos": cv2.INTER_LANCZOS4,
+    "area": cv2.INTER_AREA,
+}
 
 
 def letterbox(height, width, size):
@@ -66,24 +74,32 @@ def plain_loop(path, size, batch_size):
         yield torch.stack(batch) if batch_size > 1 else batch[0][None]
 
 
-def into_one_tensor(small_pictures, size, batch_size, box, *, bgr):
-    """One reused output, whose padding is written once."""
+def into_one_tensor(small_pictures, size, batch_size, box, *, bgr, dtype="float32", layout="chw"):
+    """One reused output, whose padding is written once. NumPy is slow at 16-bit floats, so torch narrows them."""
     top, left, height, width = box
-    out, slot = np.full((batch_size, 3, size, size), 114 / 255, np.float32), 0
+    kind, unit = (np.uint8, np.uint8(1)) if dtype == "uint8" else (np.float32, np.float32(1 / 255))
+    shape = (batch_size, 3, size, size) if layout == "chw" else (batch_size, size, size, 3)
+    out, slot = np.full(shape, 114 * unit, kind), 0
+    wide = torch.from_numpy(out)
+    tensor = wide.to(getattr(torch, dtype))
     for small in small_pictures:
-        for channel, plane in enumerate(cv2.split(small)[:: -1 if bgr else 1]):
-            np.multiply(plane, np.float32(1 / 255), out=out[slot, channel, top : top + height, left : left + width])
+        if layout == "chw":
+            for channel, plane in enumerate(cv2.split(small)[:: -1 if bgr else 1]):
+                np.multiply(plane, unit, out=out[slot, channel, top : top + height, left : left + width])
+        else:
+            rgb = cv2.cvtColor(small, cv2.COLOR_BGR2RGB) if bgr else small
+            np.multiply(rgb, unit, out=out[slot, top : top + height, left : left + width])
         slot = (slot + 1) % batch_size
         if not slot:
-            yield torch.from_numpy(out)
+            yield tensor if tensor is wide else tensor.copy_(wide)
     if slot:
-        yield torch.from_numpy(out[:slot])
+        yield wide[:slot].to(tensor.dtype)
 
 
-def tuned_opencv(path, size, batch_size, every=1):
-    box = letterbox(*displayed_size(path), size)
-    small = (cv2.resize(bgr, box[:1:-1]) for bgr in on_a_thread(captured(path, every)))
-    return into_one_tensor(small, size, batch_size, box, bgr=True)
+def tuned_opencv(path, size, batch_size, every=1, interpolation="bilinear", **style):
+    box, flag = letterbox(*displayed_size(path), size), OPENCV_FILTERS[interpolation]
+    small = (cv2.resize(bgr, box[:1:-1], interpolation=flag) for bgr in on_a_thread(captured(path, every)))
+    return into_one_tensor(small, size, batch_size, box, bgr=True, **style)
 
 
 def decoded(path, threads):
@@ -93,14 +109,12 @@ def decoded(path, threads):
         yield from container.decode(stream)
 
 
-def pyav_swscale(path, size, batch_size):
+def pyav_swscale(path, size, batch_size, interpolation="bilinear", antialias=False, **style):
     box, scaler = letterbox(*displayed_size(path), size), av.video.reformatter.VideoReformatter()
+    method = interpolation.upper() if antialias else "FAST_BILINEAR"
     frames = on_a_thread(decoded(path, CORES + 1))
-    small = (
-        scaler.reformat(f, box[3], box[2], "rgb24", interpolation="FAST_BILINEAR", threads=1).to_ndarray()
-        for f in frames
-    )
-    return into_one_tensor(small, size, batch_size, box, bgr=False)
+    small = (scaler.reformat(f, box[3], box[2], "rgb24", interpolation=method, threads=1).to_ndarray() for f in frames)
+    return into_one_tensor(small, size, batch_size, box, bgr=False, **style)
 
 
 def torchcodec(path, size, batch_size):
