@@ -8,17 +8,15 @@ No thread refers to the ``Pipeline`` itself, only to this, so a pipeline that is
 """
 
 import dataclasses
-import gc
 import math
 import os
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
-from streampipe import files, machine
+from streampipe import files, machine, process
 from streampipe.cache import Cache
 from streampipe.clock import Clock
 from streampipe.config import Options
@@ -49,14 +47,9 @@ _DEPTHS_EVERY_S = 0.1
 _MOST_ERRORS_SHOWN = 1000
 
 
-@lru_cache(maxsize=1)
-def _collect_garbage(_modules: int) -> None:
-    """Importing torch leaves a full collection due, which would stop every thread for 0.1 s early in the run."""
-    gc.collect()
-
-
 class Graph:
     def __init__(self, options: Options, clock: Clock) -> None:
+        process.keep_freed_memory()
         self.options, self.clock = options, clock
         self.cores = options.workers or usable_cores()
         self.supervisor = Supervisor()
@@ -72,7 +65,16 @@ class Graph:
         self.cache = None
         if options.cache:
             self.cache = Cache(options, options.cache, self.preprocessor.fitting, partial(_decode_at, options))
-        rig = Rig(options, self.cores, self.supervisor, self.meter, self.assembler, decoders, self.cache)
+        rig = Rig(
+            options,
+            self.cores,
+            self.supervisor,
+            self.meter,
+            self.assembler,
+            decoders,
+            self.preprocessor.foresee,
+            self.cache,
+        )
         self.switchboard = Switchboard(rig)
         self.saver = Saver(options, self.meter, self.cores, self.supervisor.abort)
         if options.trace:
@@ -97,7 +99,7 @@ class Graph:
             if self.options.on_event:
                 self.subscribers.add(self.options.on_event)
             if any(entry.kind in _LIVE_KINDS or track.timed for entry, track in self.switchboard.playing.values()):
-                _collect_garbage(len(sys.modules))
+                process.collect_garbage()
             self.meter.began_s = self.recorder.began_s = self.clock.now()
             self.assembler.deadline_s = self.meter.began_s + (self.options.duration or math.inf)
             self.switchboard.start()

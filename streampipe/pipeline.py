@@ -6,6 +6,7 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
+from streampipe import process
 from streampipe.budget import STAGES, Budget, parse_budget
 from streampipe.checks import from_mapping
 from streampipe.clock import Clock
@@ -35,9 +36,10 @@ class Pipeline:
         entries = resolve(source, self.options)
         if all(entry.kind == "missing" for entry in entries):
             raise SourceError("; ".join(f"{entry.label}: {entry.problem}" for entry in entries))
-        from streampipe.graph import Graph  # only now: a mistake above should not wait for torch to load
+        with process.loading():  # only now: a mistake above should not wait for torch
+            from streampipe.graph import Graph
 
-        self._graph = Graph(self.options, clock or Clock())
+            self._graph = Graph(self.options, clock or Clock())
         self._graph.switchboard.add(entries)
         self._entered = self._closed_early = self._ended = False
         self._stages_used = set(STAGES)

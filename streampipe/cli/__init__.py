@@ -1,5 +1,6 @@
 """The ``streampipe`` command: a file for each subcommand, which imports what is heavy only when it runs."""
 
+import gc
 import io
 import os
 import signal
@@ -52,4 +53,5 @@ def main() -> None:
             raise
         say(error.format_message(), "error")
         code = 2
+    gc.freeze()  # Or exiting would spend half a second collecting torch's and numba's modules.
     sys.exit(code or 0)

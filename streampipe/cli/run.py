@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streampipe import checks, files
+from streampipe import checks, files, process
 from streampipe.budget import parse_budgets
 from streampipe.cli import options as flags
 from streampipe.cli.console import exit_code, progress_bar, say, show_logs, with_progress
@@ -130,8 +130,9 @@ def _unstarted(entries: list["Entry"]) -> tuple[Report, BaseException]:
 def _run_here(
     entries: list["Entry"], options: dict[str, Any], name: str | None, threshold: float | None
 ) -> tuple[Report, BaseException | None]:
-    from streampipe.models import consume, prepare
-    from streampipe.pipeline import Pipeline
+    with process.loading():
+        from streampipe.models import consume, prepare
+        from streampipe.pipeline import Pipeline
 
     model, options = prepare(name, threshold, options)
     pipe = Pipeline(entries, **options)

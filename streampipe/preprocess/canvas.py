@@ -13,7 +13,7 @@ from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
 from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.pool import Pool
-from streampipe.runtime.item import Item
+from streampipe.runtime.item import Item, Track
 from streampipe.style import Style
 
 
@@ -101,6 +101,9 @@ class Preprocessor:
     def shape(self, item: Item) -> Hashable:
         return self.fitting.layout(item.payload.format, item.track.roi)[1:]
 
+    def foresee(self, picture: Picture, track: Track) -> None:
+        """Make the plan for a picture, which ``prepare`` would otherwise make."""
+
     def canvas(self, shape: Any, capacity: int) -> Canvas:
         raise NotImplementedError
 
@@ -114,6 +117,9 @@ class CpuPreprocessor(Preprocessor):
         super().__init__(fitting)
         self.pool = Pool(pinned=pinned)
         compile_kernel(fitting.dtype)
+
+    def foresee(self, picture: Picture, track: Track) -> None:
+        kernel_for(picture.format, *self.fitting.layout(picture.format, track.roi)[:2])
 
     def canvas(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> Canvas:
         return _CpuCanvas(self.fitting, *self.pool.take((capacity, *shape[1]), shape[0].dtype))

@@ -13,7 +13,7 @@ from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel import STORAGE, Program, convert
 from streampipe.preprocess.lanes import LANES, aligned
 from streampipe.preprocess.plan import Plan, make_plan
-from streampipe.preprocess.windows import make_rounds
+from streampipe.preprocess.windows import make_tables
 from streampipe.style import Style
 
 _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
@@ -52,26 +52,25 @@ class Kernel:
         )
 
     def _components(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
-        plan, tables, components = self.plan, bytearray(), []
+        plan, data = self.plan, bytearray()
+        components: list[tuple[int, ...]] = []
         sample_bytes = np.dtype(plan.format.sample).itemsize
         for plane, (_, columns, step) in enumerate(plan.format.shapes):
-            rows, taps = plan.rows[min(plane, 1)], plan.columns[min(plane, 1)]
-            preblend = len(rows.weights) > 2 or sample_bytes == 4
-            deep_gain = (
-                max(2**15 // (plan.format.color.peak + 1), 1) if preblend else 1
-            )  # for finer steps than 10 bits have
-            gain = {1: 257, 2: deep_gain, 4: 65535}[sample_bytes]
+            if plane == 2:  # It is filtered like the one before.
+                components.append((plane, *components[-1][1:]))
+                break
+            taps, preblend = plan.columns[plane], len(plan.rows[plane].weights) > 2 or sample_bytes == 4
+            spare_bits_gain = max(2**15 // (plan.format.color.peak + 1), 1)  # for finer steps than 10 bits have
+            gain = {1: 257, 2: spare_bits_gain if preblend else 1, 4: 65535}[sample_bytes]
             stop = max(min(int(taps.first.max()) + len(taps.weights), columns) * step, LANES)
             start = min(int(taps.first.min()) * step, stop - LANES)
-            for offset in range(step):
-                if plane < 2:  # The third plane is filtered like the second.
-                    table = make_rounds(taps, offset, step, 2 if preblend else sample_bytes, stop)
-                    tables += table.tobytes()
-                components.append(
-                    (plane, sample_bytes, preblend, gain, start, stop, len(tables) - table.nbytes, table.shape[1])
-                )
-        rounds = aligned(len(tables))
-        rounds[:] = tables
+            tables = make_tables(taps, step, 2 if preblend else sample_bytes, stop)
+            for table in tables:
+                woven = len(tables) < step
+                components.append((plane, sample_bytes, preblend, gain, start, stop, len(data), table.shape[1], woven))
+                data += table.tobytes()
+        rounds = aligned(len(data))
+        rounds[:] = data
         return np.array(components[: max(len(plan.levels), 3)], np.intp), rounds
 
     def bind(self, picture: Picture, out: NDArray[Any]) -> Callable[[], object]:

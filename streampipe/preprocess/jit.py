@@ -1,20 +1,25 @@
 """Compiling with numba."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numba
 
-_FLAGS: dict[str, Any] = {"nogil": True, "fastmath": True, "error_model": "numpy"}
+_FLAGS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
 _INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # no reference counts
 
 step: Any = numba.njit(**_FLAGS, **_INNER, forceinline=False)  # Left unsaid, it would be inherited from the caller.
 inline: Any = numba.njit(**_FLAGS, **_INNER, forceinline=True)
 
 
-def cached(function: Callable[..., Any]) -> Any:
+def _cached(function: Callable[..., Any], **flags: Any) -> Any:
     """For what Python calls. numba checks only the date of the function's own file to validate its disk cache."""
     try:
-        return numba.njit(**_FLAGS, cache=True)(function)
+        return numba.njit(**_FLAGS, **flags, cache=True)(function)
     except RuntimeError:  # Neither the install nor the home folder is writable: compile in each process.
-        return numba.njit(**_FLAGS)(function)
+        return numba.njit(**_FLAGS, **flags)(function)
+
+
+kernel = partial(_cached, nogil=True)
+brief = _cached  # It keeps the interpreter lock, as getting that back would take longer than the call.

@@ -28,8 +28,8 @@ F32 = np.float32
 STORAGE = {"float32": np.float32, "uint8": np.uint8, "float16": np.uint16, "bfloat16": np.int16}
 
 # The columns of ``Program.components``. Samples START to STOP of a row are what the horizontal filter reads,
-# as 16-bit numbers that are GAIN times the stored ones.
-PLANE, SAMPLE_BYTES, PREBLEND, GAIN, START, STOP, FIRST_ROUND, ROUNDS = range(8)
+# as 16-bit numbers that are GAIN times the stored ones. A WOVEN one stands for all four components of a pixel.
+PLANE, SAMPLE_BYTES, PREBLEND, GAIN, START, STOP, FIRST_ROUND, ROUNDS, WOVEN = range(9)
 
 _ROUND_BYTES = lanes.ROUND.itemsize
 _BAND = 384  # lines of a rotated picture that are turned at a time
@@ -128,6 +128,13 @@ def _resize(line: int, length: int, rows: Rows, rounds: int, pad: Pad) -> None:
         _filter(line, length, rows, rounds, two, pad)
     else:
         _filter(line, length, rows, rounds, one, pad)
+
+
+@jit.step
+def _unweave(source: int, length: int, target: int, pitch: int) -> None:
+    for x in range(0, length, LANES):
+        for k, vector in enumerate(lanes.load_woven(source + 16 * x)):
+            store(target + k * pitch + 4 * x, vector)
 
 
 @jit.inline
@@ -272,16 +279,16 @@ def _write_band(out: Array, band: Array, first: int, count: int, staged: Array, 
 @jit.inline
 def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended: Array, out: Array, bar: int) -> None:
     """Fill ``lines`` with line ``y`` of each component. Row ``bar`` of the tensor, if any, is padded on the way."""
-    components, count = program.components, len(program.rows[0].first)
+    components, last = program.components, len(program.rows[0].first) - 1
     for k in range(len(components)):
         component = components[k]
         plane = component[PLANE]
         taps, address, stride = program.rows[min(plane, 1)], planes[2 * plane], planes[2 * plane + 1]
         upper, share = address + taps.first[y] * stride, taps.weights[1, y]
-        later = address + taps.first[min(y + 2, count - 1)] * stride
+        later = address + taps.first[min(y + 2, last)] * stride
         if component[PREBLEND]:
             if k == 0 or plane != components[k - 1, PLANE]:
-                ahead = address + taps.first[min(y + 1, count - 1)] * stride - upper
+                ahead = address + taps.first[min(y + 1, last)] * stride - upper
                 _blend_rows(np.intp(blended.ctypes.data), (upper, stride, ahead), taps.weights[:, y], component)
             upper = later = np.intp(blended.ctypes.data)
             share = F32(0)
@@ -289,7 +296,10 @@ def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended
         rows = upper, stride, later, table, share, F32(1) / F32(component[GAIN])
         position = (k * out.shape[1] + bar) * out.shape[2] if bar >= 0 and k < len(out) else -1
         length = program.content[2] if program.transposed else program.content[3]
-        _resize(_at(lines, k), length, rows, component[ROUNDS], (out, position, program.grey[min(k, len(out) - 1)]))
+        line, count = (_at(lines, np.intp(4)), 4 * length) if component[WOVEN] else (_at(lines, k), length)
+        _resize(line, count, rows, component[ROUNDS], (out, position, program.grey[min(k, len(out) - 1)]))
+        if component[WOVEN]:
+            _unweave(line, length, np.intp(lines.ctypes.data), lines.strides[0])
     if len(program.tone.light):
         _tone_map(lines, program.tone)
 
@@ -303,7 +313,8 @@ def _convert(
     direct = len(out) == channels and width == program.columns and not program.transposed
 
     # The caller may have written on the last tensor in this memory, so the padding is made anew each time.
-    hidden = min(height, bars) if direct and not width % LANES else 0  # the rows left to ``_resize_line``
+    can_hide = direct and not width % LANES and not program.components[0, WOVEN]
+    hidden = min(height, bars) if can_hide else 0  # the rows left to ``_resize_line``
     for k in range(len(out)):
         for bar in range(hidden if k < len(program.components) else 0, bars):
             position = (k * out.shape[1] + (bar if bar < top else bar + height)) * out.shape[2]
@@ -325,11 +336,11 @@ def _convert(
             _write_band(out, band, y - y % _BAND, y % _BAND + 1, staged, program)
 
 
-@jit.cached
+@jit.kernel
 def convert(planes: Memory, program: Program, out: Array) -> None:
     """Fill ``out``, which is (C, H, W), or (1, H, W * C) for channels last."""
     channels, width = len(program.levels), program.content[3]
-    lines = np.zeros((4, program.pitch), F32)
+    lines = np.zeros((8, program.pitch), F32)  # one for each component, then room for four woven ones
     blended = np.zeros(program.components[0, STOP] + program.components[-1, STOP] + LANES, np.uint16)
     staged = np.empty((8 if program.transposed else 1, channels, program.columns + 2 * LANES), F32)
     for row in range(len(staged)):

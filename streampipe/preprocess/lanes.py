@@ -157,6 +157,13 @@ def load_each(_context: Any, addresses: Any, skip: Any) -> Any:
     return vectors(addresses, _ADDRESS), build
 
 
+@_operation(types.UniTuple(_LANES, 4), _ADDRESS)
+def load_woven(builder: Any, address: Any) -> Any:
+    """Four vectors whose lanes take turns in memory."""
+    woven = _read(builder, address, ir.VectorType(_FLOAT, 4 * LANES))
+    return cgutils.pack_array(builder, [_part(builder, woven, range(k, 4 * LANES, 4)) for k in range(4)])
+
+
 @_operation(_LANES, _ADDRESS)
 def load_bytes(builder: Any, address: Any) -> Any:
     return builder.sitofp(builder.zext(_read(builder, address, ir.VectorType(_BYTE, LANES)), _INTS), _FLOATS)

@@ -96,7 +96,7 @@ def _on_chroma(taps: Sparse, factor: int, length: int, smooth: bool) -> Sparse:
     )
 
 
-@jit.cached
+@jit.brief
 def _dense(samples: Any, weights: Any) -> tuple[Any, Any]:
     """Consecutive taps from scattered ones, which may name a sample twice."""
     first, count = np.empty(len(samples), np.uint32), 2

@@ -12,12 +12,13 @@ from PIL import Image
 from torchvision import tv_tensors
 
 from streampipe.errors import ConfigError
+from streampipe.picture import Picture
 from streampipe.preprocess.canvas import Canvas, Preprocessor
 from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.folding import ChainFitting, Step, name_of, own_name
 from streampipe.preprocess.pool import Pool
 from streampipe.preprocess.seeding import OwnGenerator
-from streampipe.runtime.item import Item
+from streampipe.runtime.item import Item, Track
 from streampipe.runtime.meter import Meter
 
 _KEEP_PIXELS_IN_PLACE = frozenset(
@@ -89,6 +90,9 @@ class TransformPreprocessor(Preprocessor):
     def shape(self, item: Item) -> Hashable:
         folded = self.fitting.fold(item.payload.format.size, item.track.roi).count
         return self.fused.shape(item) if folded == len(self.fitting.steps) else None
+
+    def foresee(self, picture: Picture, track: Track) -> None:
+        self.fused.foresee(picture, track)
 
     def canvas(self, shape: Any, capacity: int) -> Canvas:
         return self.fused.canvas(shape, capacity) if shape else _StepCanvas(self)

@@ -5,6 +5,7 @@ two samples from the window and a multiply-add weighs the pair. Halving or third
 steeper ratios and longer filters take more.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,12 +16,13 @@ from streampipe.preprocess.lanes import LANES, ROUND, WEIGHT_ONE, WINDOW_BYTES
 from streampipe.preprocess.taps import Taps
 
 _GROUP = 4
+_UNWEAVING_ROUNDS = 3  # what it costs to part the components again
 _ROUND_BYTES = ROUND.itemsize
 _WEIGHTS_AT, _STARTS_AT = ROUND.fields["weights"][1] // 2, ROUND.fields["starts"][1] // 4
 
 
-@jit.cached
-def _fill(table: Any, first: Any, weights: Any, component: int, step: int, sample_bytes: int, stop: int) -> int:
+@jit.brief
+def _fill(table: Any, first: Any, weights: Any, step: int, sample_bytes: int, stop: int) -> int:
     """Returns the most rounds that any group took. Compiled, because a folder of photos may need a table for each."""
     shorts, words, count = table.view(np.int16), table.view(np.uint32), len(weights)
     waiting, most = np.zeros((_GROUP, count), np.int64), 0
@@ -39,13 +41,13 @@ def _fill(table: Any, first: Any, weights: Any, component: int, step: int, sampl
             for i in range(members):
                 for t in range(count):
                     if waiting[i, t]:
-                        start = min(start, ((first[group + i] + t) * step + component) * sample_bytes)
+                        start = min(start, (first[group + i] + t * step) * sample_bytes)
                         break
             words[block, rounds, _STARTS_AT + group % LANES // _GROUP] = start
             for i in range(members):
                 slot = 2 * (group % LANES + i)
                 for t in range(count):
-                    place = ((first[group + i] + t) * step + component) * sample_bytes - start
+                    place = (first[group + i] + t * step) * sample_bytes - start
                     if place + sample_bytes > WINDOW_BYTES or slot == 2 * (group % LANES + i + 1):
                         break
                     if waiting[i, t]:  # An 8-bit sample is picked twice, as both bytes of a 16-bit one.
@@ -60,10 +62,22 @@ def _fill(table: Any, first: Any, weights: Any, component: int, step: int, sampl
     return most
 
 
-def make_rounds(taps: Taps, component: int, step: int, sample_bytes: int, stop: int) -> NDArray[np.uint8]:
-    """A (blocks, rounds, bytes) table that filters one of the ``step`` interleaved components of a row.
+def make_rounds(taps: Taps, components: list[int], step: int, sample_bytes: int, stop: int) -> NDArray[np.uint8]:
+    """A (blocks, rounds, bytes) table that filters these of the ``step`` interleaved components of a row, in turn.
 
     No window reaches past sample number ``stop``.
     """
-    table = np.zeros((-(-len(taps.first) // LANES), _GROUP * len(taps.weights), _ROUND_BYTES), np.uint8)
-    return table[:, : _fill(table, *taps, component, step, sample_bytes, stop)]
+    first = np.add.outer(taps.first * step, components).ravel()
+    table = np.zeros((-(-len(first) // LANES), _GROUP * len(taps.weights), _ROUND_BYTES), np.uint8)
+    return table[:, : _fill(table, first, taps.weights.repeat(len(components), 1), step, sample_bytes, stop)]
+
+
+def make_tables(taps: Taps, step: int, sample_bytes: int, stop: int) -> list[NDArray[np.uint8]]:
+    """A table for each component of a row, or one that gives all four of each pixel, if that is less work.
+
+    When packed RGB shrinks steeply, a window holds one output's samples at most, but holds them for every component.
+    """
+    first = make_rounds(taps, [0], step, sample_bytes, stop)
+    if step >= 3 and step * first.shape[1] > _GROUP * math.ceil(len(taps.weights) / 2) + _UNWEAVING_ROUNDS:
+        return [make_rounds(taps, [0, 1, 2, step - 1], step, sample_bytes, stop)]
+    return [first, *(make_rounds(taps, [k], step, sample_bytes, stop) for k in range(1, step))]

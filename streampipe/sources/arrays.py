@@ -8,7 +8,7 @@ import numpy as np
 from streampipe.errors import ConfigError
 from streampipe.picture import Color, Format, Orientation, Picture
 
-_PEAKS = {"uint8": 255, "uint16": 65535, "float32": 1}
+_PEAKS = {np.uint8: 255, np.uint16: 65535, np.float32: 1}
 _SLACK = 0.02  # what an earlier resize may have overshot by
 
 
@@ -18,10 +18,10 @@ def _readable(array: Any) -> Any:
         array = np.ascontiguousarray(array, np.float32)
         if not cv2.checkRange(array.reshape(len(array), -1), True, -_SLACK, 1 + _SLACK)[0]:
             raise ConfigError("a float picture must be from 0 to 1: divide by its range, or pass it as uint8 or uint16")
-    if array.dtype.name not in _PEAKS:
+    if array.dtype.type not in _PEAKS:
         raise ConfigError(f"the range of {array.dtype} values is ambiguous: pass uint8, uint16, or floats from 0 to 1")
     if not array[0].flags.c_contiguous or array.strides[0] <= 0 or not array.dtype.isnative:
-        return np.ascontiguousarray(array, array.dtype.name)
+        return np.ascontiguousarray(array, array.dtype.type)
     return array
 
 
@@ -37,7 +37,7 @@ def from_array(array: Any, order: Any = "rgb", orientation: Orientation | None =
         return from_planar(array.transpose(2, 0, 1))
     array = _readable(array)
     height, width, components = array.shape
-    color = Color(order if components > 2 else "grey", _PEAKS[array.dtype.name])
+    color = Color(order if components > 2 else "grey", _PEAKS[array.dtype.type])
     return Picture((array,), Format(height, width, color, (components,), orientation=orientation or Orientation()))
 
 
@@ -47,5 +47,5 @@ def from_planar(array: Any) -> Picture:
         return from_array(array.transpose(1, 2, 0))
     planes = tuple(_readable(plane[:, :, None]) for plane in array)
     return Picture(
-        planes, Format(array.shape[1], array.shape[2], Color("rgb", _PEAKS[planes[0].dtype.name]), (1, 1, 1))
+        planes, Format(array.shape[1], array.shape[2], Color("rgb", _PEAKS[planes[0].dtype.type]), (1, 1, 1))
     )

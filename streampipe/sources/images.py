@@ -143,6 +143,8 @@ class ImageTask:
                 meter.drop(self.track, "corrupt")
                 meter.fail(self.track, str(error))
                 continue
+            # Photos may each need a plan. Made in a row for a whole batch, those would hold every decoder up.
+            worker.rig.foresee(picture, self.track)
             self.track.decoders["libturbojpeg" if picture.format.smooth_chroma else "opencv"] += 1
             worker.add(self.track, index, index * self.interval_s, picture, started_s, meter.clock.now() - started_s)
             if (held_bytes := held_bytes + picture.nbytes) > _BUNCH_BYTES:

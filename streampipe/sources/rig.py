@@ -1,11 +1,14 @@
 """What every source is plugged into."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from streampipe.clock import Clock
 from streampipe.config import Options
+from streampipe.picture import Picture
 from streampipe.runtime.assembler import Assembler
+from streampipe.runtime.item import Track
 from streampipe.runtime.meter import Meter
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.sources.container import CodecTemplate
@@ -32,4 +35,5 @@ class Rig:
     meter: Meter
     assembler: Assembler
     decoders: Decoders
+    foresee: Callable[[Picture, Track], object]  # has the preprocessor plan for a picture now
     cache: Any = None  # see cache.py

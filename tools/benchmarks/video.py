@@ -45,7 +45,12 @@ def usable_peers(path, everyone):
         except Exception as error:
             print(f"({peer.__name__} cannot read {path.name}: {str(error).splitlines()[0][:80]})")
             continue
-        check_same(peer.__name__, first, theirs[0], 1.5 if peer in (peers.tuned_opencv, peers.plain_loop) else peers.ROUGH_LEVELS)
+        check_same(
+            peer.__name__,
+            first,
+            theirs[0],
+            1.5 if peer in (peers.tuned_opencv, peers.plain_loop) else peers.ROUGH_LEVELS,
+        )
         usable.append(peer)
     return usable
 
