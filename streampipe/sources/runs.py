@@ -15,9 +15,9 @@ from streampipe.sources.planner import Stretch
 from streampipe.sources.tasks import Worker
 
 _PACKETS_AHEAD = 256
-# At full speed frames are passed on a few at a time. A decoder evicts the interpreter from the cache,
-# which makes the first frame of a bunch several times dearer than the rest.
-_BUNCH, _BUNCH_S = 32, 0.006
+# At full speed small frames are passed on several at a time, to share the cost of waking the caller.
+# Large ones go singly, while they are still in the cache.
+_BUNCH, _BUNCH_S = 32, 0.003
 _MOST_HELD = 96  # frames that a decoder could be holding back: 16 for reordering, and a bunch
 
 
@@ -73,9 +73,8 @@ class Run:
         step.packet.dts = None
         frames = self._decoded
         frames += decoder.feed(step.packet, stretch.group.preamble)
-        if frames and (
-            self._track.timed or len(frames) >= _BUNCH or frames[-1].started_s - frames[0].started_s > _BUNCH_S
-        ):
+        held_s = frames[-1].started_s + frames[-1].work_s - frames[0].started_s if frames else 0
+        if frames and (self._track.timed or len(frames) >= _BUNCH or held_s > _BUNCH_S):
             self._match()
         while len(self._pending) > _MOST_HELD + decoder.threads:
             self._give_up(heapq.heappop(self._pending)[1])

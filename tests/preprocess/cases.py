@@ -86,4 +86,7 @@ def as_tensors(picture):
 def levels_apart(ours, theirs, plan):
     """The largest difference, in 8-bit levels."""
     assert ours.shape == theirs.shape == plan.shape and ours.dtype == theirs.dtype
-    return round(float((ours.float() - theirs.float()).abs().max()) * 255 / float(plan.levels[:, 0].max()), 2)
+    level = float(plan.levels[:, 0].max()) / 255
+    # Where HDR's wider gamut cancels a channel to nearly no light, a rounding error is several levels of black.
+    floor = float(plan.levels[:, 1].max()) + 24 * level if plan.tone else -np.inf
+    return round(float((ours.float().clamp(floor) - theirs.float().clamp(floor)).abs().max()) / level, 2)
