@@ -21,16 +21,14 @@ from streampipe.sources.spec import Entry
 
 _TASKS_PER_CORE = 4
 _LEAST_FRAMES, _MOST_BYTES = 60, 128 << 20  # in one part of a file
-_BLOCK_BYTES = 64 << 20
+_BATCH = 8  # Ray joins these into blocks. A batch holds on to its full-size pictures, so it is kept short.
 
 
 def _blocks(entries: list[Entry], options: dict[str, Any]) -> Iterator[pyarrow.Table]:
-    size = from_mapping(Options, options).size or (1080, 1920)
-    batch_size = min(max(_BLOCK_BYTES // (12 * size[0] * size[1]), 1), 256)
     for entry in entries:
         with opened(entry) as local:
             for batch in Pipeline(
-                [local], **{"workers": task_cores(), **options}, batch_size=batch_size, pin_memory=False
+                [local], **{"workers": task_cores(), **options}, batch_size=_BATCH, pin_memory=False
             ):
                 yield pyarrow.table(
                     {
