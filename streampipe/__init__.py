@@ -3,8 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from streampipe.budget import Budget
 from streampipe.errors import BudgetExceeded, ConfigError, OutputError, SourceError, StreamPipeError
+from streampipe.runtime.budgets import Budget
 
 if TYPE_CHECKING:
     from streampipe.config import Grid

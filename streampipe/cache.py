@@ -121,7 +121,7 @@ class Cache:
 
     def _dress(self, entry: Entry, stored: Picture, index: int, time_s: float, size: tuple[int, int]) -> Picture:
         path = entry.images[index] if entry.images else None
-        original = partial(read_image, path) if path else partial(self._decode_at, entry, time_s)
+        original = (lambda: read_image(path)[0]) if path else partial(self._decode_at, entry, time_s)
         return _Fitted(stored, stored_format(*size, stored.format.components), original, path)
 
     def _key(self, entry: Entry) -> str:

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from streampipe import checks
-from streampipe.budget import Budget, parse_budgets
 from streampipe.checks import Checked, flag, from_mapping, one_of, option, positive, whole
 from streampipe.errors import ConfigError, bad_choice
+from streampipe.runtime.budgets import Budget, parse_budgets
 from streampipe.style import NORMALIZATIONS, MeanStd, Style
 
 MAX_SIDE = 16384
@@ -116,8 +116,6 @@ def _address(name: str, value: Any) -> tuple[str, int]:
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-# What has no meaning where frames are read again and again as rows of a dataset.
-NOT_FOR_DATASETS = ("batch_size", "realtime", "loop", "live", "output", "serve", "trace", "duration")
 MATRICES = ("bt601", "bt709", "bt2020")
 TRANSPORTS = ("tcp", "udp")
 
@@ -167,3 +165,12 @@ class Options(TensorOptions):
             return os.fspath(value) if isinstance(value, Path) else value
 
         return {name: plain(getattr(self, name)) for name in self.__dataclass_fields__ if name != "token"}
+
+
+def for_dataset(options: Mapping[str, Any], dataset: str) -> Options:
+    """Some options have no meaning where frames are read again and again as rows."""
+    for name in "batch_size", "realtime", "loop", "live", "output", "serve", "trace", "duration":
+        if options.get(name):
+            hint = "; give it to the DataLoader, or whatever else reads the rows" * (name == "batch_size")
+            raise ConfigError(f"{name} does not apply to a {dataset}{hint}")
+    return from_mapping(Options, options)

@@ -42,7 +42,6 @@ from streampipe.sources.switchboard import Switchboard
 
 T = TypeVar("T")
 
-_LIVE_KINDS = ("camera", "stream")
 _DEPTHS_EVERY_S = 0.1
 _MOST_ERRORS_SHOWN = 1000
 
@@ -98,7 +97,7 @@ class Graph:
                 self.server = Server(self.options.serve, self.options.token, partial(self.report, brief=True))
             if self.options.on_event:
                 self.subscribers.add(self.options.on_event)
-            if any(entry.kind in _LIVE_KINDS or track.timed for entry, track in self.switchboard.playing.values()):
+            if any(track.timed or not entry.is_stored for entry, track in self.switchboard.playing.values()):
                 process.collect_garbage()
             self.meter.began_s = self.recorder.began_s = self.clock.now()
             self.assembler.deadline_s = self.meter.began_s + (self.options.duration or math.inf)
@@ -136,10 +135,7 @@ class Graph:
         return away_s
 
     def call_in_background(self, call: Callable[[], T]) -> Future[T]:
-        """For ``async for``.
-
-        A wait for a camera may be long, so it must not take one of the event loop's few threads.
-        """
+        """For ``async for``, whose wait for a camera must not take one of the event loop's few threads."""
         return self._background.submit(call)
 
     def raise_failure(self) -> None:

@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from streampipe import process
-from streampipe.budget import STAGES, Budget, parse_budget
 from streampipe.checks import from_mapping
 from streampipe.clock import Clock
 from streampipe.config import Options
 from streampipe.errors import ConfigError, SourceError, bad_choice
 from streampipe.reporting.report import Report
+from streampipe.runtime.budgets import STAGES, Budget, parse_budget
 from streampipe.runtime.events import Event
 from streampipe.runtime.item import Track
 from streampipe.sources.spec import resolve
@@ -35,7 +35,7 @@ class Pipeline:
         self.options = from_mapping(Options, options)
         entries = resolve(source, self.options)
         if all(entry.kind == "missing" for entry in entries):
-            raise SourceError("; ".join(f"{entry.label}: {entry.problem}" for entry in entries))
+            raise SourceError("; ".join(entry.complaint for entry in entries))
         with process.loading():  # only now: a mistake above should not wait for torch
             from streampipe.graph import Graph
 

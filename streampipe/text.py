@@ -12,3 +12,8 @@ def file_stem(text: str) -> str:
     """Letters and digits of any script, and nothing that a file system or a shell gives a meaning to."""
     stem = re.sub(r"[^\w.-]+", "_", re.sub(r"\.[A-Za-z]\w{1,3}$", "", text)).strip("._-")
     return stem.encode()[-120:].decode(errors="ignore") or "source"
+
+
+def encodable(value: object) -> str:
+    """For UTF-8, which has no place for a file name's undecodable bytes."""
+    return str(value).encode(errors="replace").decode()

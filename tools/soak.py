@@ -22,6 +22,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import pillow_heif
 from PIL import Image
 
 import streampipe
@@ -210,6 +211,8 @@ def damage(work, arguments):
     for suffix in "jpg", "png", "webp", "tif", "bmp", "gif":
         Image.fromarray(numbered(1)).save(path := work / f"a.{suffix}")
         originals.append(path)
+    pillow_heif.from_pillow(Image.fromarray(numbered(1))).save(path := work / "a.heic")
+    originals.append(path)
     draws, outcomes = random.Random(arguments.seed), Counter()
     list(streampipe.Pipeline(originals, size=32))
     resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, resource.getrlimit(resource.RLIMIT_DATA)[1]))

@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from streampipe import checks
-from streampipe.budget import Budget
 from streampipe.cli import options as flags
 from streampipe.cli.console import say
 from streampipe.errors import ConfigError
+from streampipe.runtime.budgets import Budget
 
 
 def capacity(

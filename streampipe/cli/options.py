@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from streampipe.budget import parse_budgets
 from streampipe.config import Options
+from streampipe.runtime.budgets import ACTIONS, parse_budgets
 
 
 def _flag(name: str, text: str, *names: str, metavar: str | None = None) -> Any:
@@ -50,7 +50,7 @@ Budgets = Annotated[
     list[str] | None,
     _flag(
         "budgets",
-        "For example total=100ms:drop. Actions: warn, drop, degrade, fail. May be repeated.",
+        f"For example total=100ms:drop. Actions: {', '.join(ACTIONS)}. May be repeated.",
         "--budget",
         metavar="STAGE=TIME[:ACTION]",
     ),

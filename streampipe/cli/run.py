@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from streampipe import checks, files, process
-from streampipe.budget import parse_budgets
 from streampipe.cli import options as flags
 from streampipe.cli.console import exit_code, progress_bar, say, show_logs, with_progress
 from streampipe.config import Grid, Options
 from streampipe.errors import ConfigError, StreamPipeError
 from streampipe.reporting.report import Report, check_report_path
+from streampipe.runtime.budgets import parse_budgets
 
 if TYPE_CHECKING:
     from streampipe.sources.spec import Entry
@@ -123,7 +123,7 @@ def _unstarted(entries: list["Entry"]) -> tuple[Report, BaseException]:
     from streampipe.errors import SourceError
     from streampipe.reporting.snapshot import of_nothing
 
-    problems = {entry.name: f"{entry.label}: {entry.problem}" for entry in entries}
+    problems = {entry.name: entry.complaint for entry in entries}
     return Report(of_nothing(problems)), SourceError("; ".join(problems.values()))
 
 

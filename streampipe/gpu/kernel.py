@@ -83,10 +83,8 @@ def _resized(
         i = 0
         while i < row_taps:
             down = tl.load(row_weights + i, inside, 0.0)
-            at, used = (
-                address + (top + i) * stride + (left + j) * step,
-                (down != 0) & (across != 0),
-            )  # An unused tap may lie outside.
+            at = address + (top + i) * stride + (left + j) * step
+            used = (down != 0) & (across != 0)  # An unused tap may lie outside.
             if size == 1:
                 samples = tl.load(at.to(tl.pointer_type(tl.uint8)), used, 0).to(tl.float32)
             elif size == 2:

@@ -112,14 +112,10 @@ class _Folder:
             return False
         if mode == "nearest-exact" or (mode == "nearest" and self.carrier == "pil"):
             self.filter = "nearest", True
-        elif mode in ("bilinear", "nearest") or (
-            mode in ("bicubic", "lanczos") and not self.scaled
-        ):  # Floats overshoot.
-            self.filter = (
-                mode,
-                mode == "lanczos" or (mode != "nearest" and (self.carrier == "pil" or bool(step.antialias))),
-            )
-        else:
+        elif mode in ("bilinear", "nearest") or (mode in ("bicubic", "lanczos") and not self.scaled):
+            smooths = mode != "nearest" and (self.carrier == "pil" or bool(step.antialias))
+            self.filter = mode, smooths or mode == "lanczos"
+        else:  # On floats the long filters overshoot, where the kernel would clamp.
             return False
         size = _resized_size(step, *(axis.canvas for axis in self.axes))
         self.axes = [

@@ -53,8 +53,13 @@ class Program(NamedTuple):
 
 
 @jit.inline
-def _at(array: Array, row: int) -> Any:
-    return np.intp(array.ctypes.data) + row * array.strides[0]
+def _address(array: Array) -> Any:
+    return np.intp(array.ctypes.data)
+
+
+@jit.inline
+def _at(array: Array, row: Any) -> Any:
+    return _address(array) + row * array.strides[0]
 
 
 @jit.inline
@@ -98,7 +103,7 @@ def _blend_rows(target: int, rows: tuple[int, int, int], weights: Array, compone
 
 
 @jit.inline
-def _filter(line: int, length: int, rows: Rows, rounds: int, row_count: int, pad: Pad) -> None:
+def _filter(line: int, length: int, rows: Rows, rounds: Any, row_count: Any, pad: Pad) -> None:
     (upper, stride, later, table, share, unit), (out, position, grey) = rows, pad
     high, low = splat((1 - share) * unit / lanes.WEIGHT_ONE), splat(share * unit / lanes.WEIGHT_ONE)
     for x in range(0, length, LANES):
@@ -175,7 +180,7 @@ def _between(table: Array, position: Lanes) -> Lanes:
 def _tone_map(lines: Array, tone: ToneMap) -> None:
     """Turn the three lines into SDR red, green and blue."""
     pitch = lines.strides[0]
-    for x in range(np.intp(lines.ctypes.data), np.intp(lines.ctypes.data) + pitch, 4 * LANES):
+    for x in range(_address(lines), _address(lines) + pitch, 4 * LANES):
         r, g, b = _mix_all(tone.to_rgb, load(x), load(x + pitch), load(x + 2 * pitch))
         r, g, b = _mix_all(tone.gamut, _between(tone.light, r), _between(tone.light, g), _between(tone.light, b))
         gain = _through(tone.gain, lanes.root(lanes.larger(lanes.larger(r, g), b)))
@@ -188,7 +193,7 @@ def _tone_map(lines: Array, tone: ToneMap) -> None:
 def _channel(lines: Array, program: Program, k: int) -> Channel:
     """What ``_value`` needs to make channel ``k``. Alpha or depth is mixed from its own line alone."""
     is_alpha = k == len(program.levels) - 1 and k % 2 == 1
-    first, pitch = (_at(lines, k), 0) if is_alpha else (np.intp(lines.ctypes.data), lines.strides[0])
+    first, pitch = (_at(lines, k), 0) if is_alpha else (_address(lines), lines.strides[0])
     scale, shift = program.levels[k, 0], program.levels[k, 1]
     a, b, c, constant = _row(program.matrix, k)
     return first, pitch, (a * scale, b * scale, c * scale, constant * scale + shift), shift, shift + scale
@@ -204,7 +209,7 @@ def _value(channel: Channel, x: int) -> Lanes:
 @jit.inline
 def _whole_lines(out: Array, position: int, length: int) -> tuple[Any, Any]:
     """The part of a row that whole, aligned vectors cover."""
-    start = min(-(np.intp(out.ctypes.data) // lanes.item_bytes(out) + position) % LANES, length)
+    start = min(-(_address(out) // lanes.item_bytes(out) + position) % LANES, length)
     return start, length - (length - start) % LANES
 
 
@@ -249,7 +254,7 @@ def _write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, righ
     (start, stop), channels, pitch = span, len(staged), staged.strides[0]
     for k in range(channels):  # The last vector of content ran over into the right padding.
         store(_at(staged, k) + 4 * right, splat(grey[k]))
-    a, position = np.intp(staged.ctypes.data) + 4 * start, y * out.shape[2] + start * channels
+    a, position = _address(staged) + 4 * start, y * out.shape[2] + start * channels
     if len(out) == channels:
         for k in range(channels):
             _copy(out, (k * out.shape[1] + y) * out.shape[2] + start, stop - start, a + k * pitch)
@@ -289,17 +294,17 @@ def _resize_line(planes: Memory, program: Program, y: int, lines: Array, blended
         if component[PREBLEND]:
             if k == 0 or plane != components[k - 1, PLANE]:
                 ahead = address + taps.first[min(y + 1, last)] * stride - upper
-                _blend_rows(np.intp(blended.ctypes.data), (upper, stride, ahead), taps.weights[:, y], component)
-            upper = later = np.intp(blended.ctypes.data)
+                _blend_rows(_address(blended), (upper, stride, ahead), taps.weights[:, y], component)
+            upper = later = _address(blended)
             share = F32(0)
-        table = np.intp(program.rounds.ctypes.data) + component[FIRST_ROUND]
+        table = _address(program.rounds) + component[FIRST_ROUND]
         rows = upper, stride, later, table, share, F32(1) / F32(component[GAIN])
         position = (k * out.shape[1] + bar) * out.shape[2] if bar >= 0 and k < len(out) else -1
         length = program.content[2] if program.transposed else program.content[3]
         line, count = (_at(lines, np.intp(4)), 4 * length) if component[WOVEN] else (_at(lines, k), length)
         _resize(line, count, rows, component[ROUNDS], (out, position, program.grey[min(k, len(out) - 1)]))
         if component[WOVEN]:
-            _unweave(line, length, np.intp(lines.ctypes.data), lines.strides[0])
+            _unweave(line, length, _address(lines), lines.strides[0])
     if len(program.tone.light):
         _tone_map(lines, program.tone)
 

@@ -11,9 +11,8 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
-from streampipe.checks import from_mapping
-from streampipe.config import NOT_FOR_DATASETS, Options
-from streampipe.errors import ConfigError, SourceError
+from streampipe.config import for_dataset
+from streampipe.errors import ConfigError
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
 from streampipe.ray.storage import cut, list_entries, opened, state_of
@@ -27,9 +26,7 @@ _BATCH = 8  # Ray joins these into blocks. A batch holds on to its full-size pic
 def _blocks(entries: list[Entry], options: dict[str, Any]) -> Iterator[pyarrow.Table]:
     for entry in entries:
         with opened(entry) as local:
-            for batch in Pipeline(
-                [local], **{"workers": task_cores(), **options}, batch_size=_BATCH, pin_memory=False
-            ):
+            for batch in Pipeline([local], **{"workers": task_cores(), **options}, batch_size=_BATCH, pin_memory=False):
                 yield pyarrow.table(
                     {
                         "image": ArrowTensorArray.from_numpy(batch.tensor.cpu().numpy()),
@@ -61,15 +58,12 @@ class _Videos(Datasource):
 
 
 def read(sources: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Dataset:
-    checked = from_mapping(Options, options)
-    if wrong := [name for name in NOT_FOR_DATASETS if options.get(name)] + ["dtype='bfloat16'"] * (
-        checked.dtype == "bfloat16"
-    ):
-        raise ConfigError(f"{wrong[0]} does not apply to a Ray Dataset")
+    checked = for_dataset(options, "Ray Dataset")
+    if checked.dtype == "bfloat16":
+        raise ConfigError("dtype='bfloat16' does not apply to a Ray Dataset")
     entries = list_entries(sources, checked, filesystem)
     for entry in entries:
-        if entry.kind == "missing":
-            raise SourceError(f"{entry.label}: {entry.problem}")
+        entry.check_found()
     if not ray.is_initialized():
         ray.init()
     sizes = [sum(size for size, _ in state_of(entry)) for entry in entries]

@@ -16,6 +16,7 @@ from streampipe.ray.storage import state_of
 from streampipe.saving.annotations import Shot
 from streampipe.saving.lines import record
 from streampipe.sources.spec import Entry, shown
+from streampipe.text import encodable
 
 VERSION = 1
 _JOB = "_job.json"  # Parquet readers pass over names that begin so.
@@ -33,23 +34,19 @@ SCHEMA = pyarrow.schema(
 )
 
 
-def _text(value: object) -> str:
-    return str(value).encode(errors="replace").decode()
-
-
 def row_of(shot: Shot, entry: Entry) -> dict[str, Any]:
     row = {"path": shown(entry.location), "scores": []} | record(shot)
     return row | {
-        "source": _text(row["source"]),
-        "path": _text(row["path"]),
-        "labels": [_text(label) for label in shot.labels or []],
+        "source": encodable(row["source"]),
+        "path": encodable(row["path"]),
+        "labels": [encodable(label) for label in shot.labels or []],
     }
 
 
 def to_parquet(rows: list[dict[str, Any]], error: str | None) -> bytes:
     sink = pyarrow.BufferOutputStream()
     pyarrow.parquet.write_table(
-        pyarrow.Table.from_pylist(rows, SCHEMA.with_metadata({"error": _text(error)} if error else {})), sink
+        pyarrow.Table.from_pylist(rows, SCHEMA.with_metadata({"error": encodable(error)} if error else {})), sink
     )
     return sink.getvalue().to_pybytes()
 

@@ -20,7 +20,7 @@ from streampipe.sources import urls
 from streampipe.sources.container import open_video
 from streampipe.sources.parts import Slice, cut_video
 from streampipe.sources.planner import Planner
-from streampipe.sources.spec import Entry, Source, collection, resolve
+from streampipe.sources.spec import CAMERA_SCHEMES, WEB_SCHEMES, Entry, Source, collection, resolve
 
 _READ_BYTES = 4 << 20
 
@@ -86,9 +86,8 @@ def _listed(source: Source, filesystem: Any) -> list[Entry]:
     ]
     name = PurePosixPath(pattern or path).name
     if len(stored) == 1 and stored[0].path == path and collection(source, name, stored, "")[0].kind == "missing":
-        return [
-            Entry("video", name, dataclasses.replace(source, location=stored[0]))
-        ]  # named outright, whatever its suffix
+        # It was named outright, so it is a video whatever its suffix.
+        return [Entry("video", name, dataclasses.replace(source, location=stored[0]))]
     return collection(dataclasses.replace(source, location=label), name, stored, "no videos or images are there")
 
 
@@ -97,22 +96,12 @@ def list_entries(sources: Any, options: Options, filesystem: Any = None) -> list
 
     def expand(source: Source) -> list[Entry] | None:
         scheme = urls.scheme_of(source.location) if isinstance(source.location, str) else None
-        is_stored = filesystem is not None or scheme not in (
-            None,
-            "file",
-            "http",
-            "https",
-            "rtsp",
-            "rtsps",
-            "rtmp",
-            "udp",
-            "tcp",
-        )
-        return _listed(source, filesystem) if is_stored else None
+        is_ours = scheme in (None, "file", *CAMERA_SCHEMES, *WEB_SCHEMES)
+        return None if is_ours and filesystem is None else _listed(source, filesystem)
 
     entries = resolve(sources, options, expand=expand)
     for entry in entries:
-        if entry.kind not in ("video", "images", "pack", "missing"):
+        if not entry.is_stored:
             raise ConfigError(f"{entry.label}: an archive is made of files; for cameras, use run with --address")
     return [absolute(entry) for entry in entries]
 

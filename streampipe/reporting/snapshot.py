@@ -4,11 +4,11 @@ import dataclasses
 import math
 from typing import Any
 
-from streampipe.budget import STAGES
 from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.stored import VERSION, empty_sections
 from streampipe.reporting.verdict import add_verdict
+from streampipe.runtime.budgets import STAGES
 from streampipe.runtime.item import Track
 from streampipe.runtime.meter import Meter
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from streampipe import files
-from streampipe.budget import STAGES
 from streampipe.reporting.recorder import Recorder
+from streampipe.runtime.budgets import STAGES
 
 _NAMES = {"total": "hand-over"}
 

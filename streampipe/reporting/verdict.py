@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from streampipe.budget import STAGES
+from streampipe.runtime.budgets import STAGES
 
 Json = dict[str, Any]
 

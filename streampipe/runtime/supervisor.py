@@ -31,9 +31,7 @@ class Supervisor:
         self._watched: weakref.WeakSet[Abortable] = weakref.WeakSet()
 
     def start(self, name: str, work: Callable[[], None], *, blocks_on_network: bool = False) -> None:
-        """FFmpeg's connects and reads cannot be cancelled,
-        so ``join`` leaves a worker that is stuck in one to time out.
-        """
+        """FFmpeg's connects and reads cannot be cancelled, so ``join`` leaves a worker stuck in one to time out."""
 
         def run() -> None:
             try:

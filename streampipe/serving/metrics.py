@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from streampipe.reporting import histograms
+from streampipe.text import encodable
 
 _BOUNDS_MS = (0.5, 1, 2, 5, 10, 20, 33, 50, 67, 100, 200, 500, 1000, 5000)
 _COUNTERS = {
@@ -33,8 +34,7 @@ class _Collector(Collector):
 
     def collect(self) -> Iterator[Metric]:
         report = self._report
-        # A file name's undecodable bytes cannot be sent.
-        sources = {name.encode(errors="replace").decode(): (name, source) for name, source in report["sources"].items()}
+        sources = {encodable(name): (name, source) for name, source in report["sources"].items()}
         families: list[tuple[str, Any]] = [
             (key, CounterMetricFamily(f"streampipe_{name}", text, labels=["source"]))
             for key, (name, text) in _COUNTERS.items()

@@ -14,7 +14,7 @@ _HEADER_BYTES = 24  # of a slice: enough for every field that is read here
 _MOST_PARAMETER_SETS = 64
 
 
-class Entry(Enum):
+class EntryPoint(Enum):
     """What a fresh decoder makes of the stream from this packet on."""
 
     NONE = "not the same frames"
@@ -25,7 +25,7 @@ class Entry(Enum):
 class Kind(NamedTuple):
     picture: bool = True  # False for a second field, a hidden frame, or headers alone
     key: bool = False
-    entry: Entry = Entry.NONE
+    entry: EntryPoint = EntryPoint.NONE
     droppable: bool = False  # no other frame refers to it
     leading: bool = False  # follows a keyframe but is shown before it
     missing: int = 0  # reference frames that should have come before it
@@ -37,10 +37,10 @@ class Bitstream:
     interlaced = False
     finds_gaps = True  # whether to work out ``Kind.missing``, which takes longer than the rest
 
-    def __init__(self, entry: Entry, *, all_keyframes: bool = False) -> None:
+    def __init__(self, entry: EntryPoint, *, all_keyframes: bool = False) -> None:
         self._key = Kind(key=True, entry=entry, droppable=all_keyframes)
         self._all_keyframes = all_keyframes
-        self.splittable = entry is Entry.CLEAN
+        self.splittable = entry is EntryPoint.CLEAN
         self.may_reorder = not self.splittable  # without the decoder's set-up saying so
 
     def classify(self, packet: Any) -> Kind:
@@ -61,7 +61,7 @@ class _Mpeg2(Bitstream):
     def classify(self, packet: Any) -> Kind:
         kind, head = super().classify(packet), bytes(memoryview(packet)[:512])
         header = head.partition(b"\x00\x00\x01\xb8")[2]  # of a group: a time code, then the closed_gop bit
-        return kind._replace(entry=Entry.CLEAN) if kind.key and len(header) > 3 and header[3] & 0x40 else kind
+        return kind._replace(entry=EntryPoint.CLEAN) if kind.key and len(header) > 3 and header[3] & 0x40 else kind
 
 
 class _Bits:
@@ -89,7 +89,7 @@ class _NalUnits(Bitstream):
     """H.264 and HEVC, with start codes or with length prefixes."""
 
     def __init__(self, extradata: bytes) -> None:
-        super().__init__(Entry.CLEAN)
+        super().__init__(EntryPoint.CLEAN)
         self._parameter_sets: dict[bytes, None] = {}  # those sent in the stream, in the order last seen
         self._prefix_bytes = 0
         is_record = len(extradata) > 6 and not extradata.startswith((b"\x00\x00\x01", b"\x00\x00\x00\x01"))
@@ -228,7 +228,7 @@ class _H264(_NalUnits):
             self._first_field = None
             return Kind(picture=False)
         self._first_field = field
-        entry = Entry.CLEAN if is_idr else Entry.NONE
+        entry = EntryPoint.CLEAN if is_idr else EntryPoint.NONE
         return Kind(True, is_idr or flagged, entry, not (is_reference or self.interlaced), False, missing)
 
 
@@ -257,7 +257,7 @@ class _Hevc(_NalUnits):
         """ITU-T H.265, table 7-1. A "non-reference" picture may still serve a higher temporal layer."""
         kind, layer = header[0] >> 1, (header[-1] if len(header) < 2 else header[1] & 7) - 1
         if 16 <= kind <= 21:
-            return Kind(key=True, entry=Entry.CLEAN if kind in (19, 20) else Entry.OPEN)
+            return Kind(key=True, entry=EntryPoint.CLEAN if kind in (19, 20) else EntryPoint.OPEN)
         droppable = kind < 16 and kind % 2 == 0 and layer == self._top_layer
         return Kind(key=False, droppable=droppable, leading=kind in (8, 9))
 
@@ -267,9 +267,9 @@ def bitstream_for(codec: Any, extradata: bytes) -> Bitstream:
     if name in ("h264", "hevc"):
         return (_H264 if name == "h264" else _Hevc)(extradata)
     if name == "vp8":
-        return _Vp8(Entry.CLEAN)
+        return _Vp8(EntryPoint.CLEAN)
     if name in ("vp9", "av1") or codec.intra_only:
-        return Bitstream(Entry.CLEAN, all_keyframes=codec.intra_only)
+        return Bitstream(EntryPoint.CLEAN, all_keyframes=codec.intra_only)
     if name in ("mpeg1video", "mpeg2video"):
-        return _Mpeg2(Entry.OPEN)
-    return Bitstream(Entry.OPEN if name == "mpeg4" else Entry.NONE)
+        return _Mpeg2(EntryPoint.OPEN)
+    return Bitstream(EntryPoint.OPEN if name == "mpeg4" else EntryPoint.NONE)

@@ -92,9 +92,8 @@ class Camera:
             if not track.connected:
                 self._connected()
             kind = video.bitstream.classify(packet)
-            if not (
-                joined := joined or kind.key
-            ):  # Pictures before the first keyframe cannot be shown, and are not counted.
+            joined = joined or kind.key
+            if not joined:  # Pictures before the first keyframe cannot be shown, and are not counted.
                 continue
             if packet.is_discard:
                 kind = kind._replace(picture=False)
@@ -120,14 +119,10 @@ class Camera:
 
     def _disconnected(self, video: Video, session: Session) -> None:
         track, was_connected = self._track, self._track.connected
-        if video.format == "hls" and not (
-            video.read_error or session.undecodable
-        ):  # Its playlist said that it is over.
-            self.reconnects = False
-        if (
-            self.reconnects and video.parses
-        ):  # A parser passes on whatever part of a frame it had when the connection broke.
-            session.cut_off = self._serial
+        if video.format == "hls" and not (video.read_error or session.undecodable):
+            self.reconnects = False  # Its playlist said that it is over.
+        if self.reconnects and video.parses:
+            session.cut_off = self._serial  # A parser passes on whatever part of a frame it had when the line broke.
         self.decoding.packets.put_anyway(None, 0)
         track.connected = False
         cause = "its video cannot be decoded" if session.undecodable else video.read_error or "the stream ended"

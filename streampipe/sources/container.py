@@ -26,6 +26,7 @@ _MOST_READ_ERRORS = 50
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these as terminal art.
 _LIMITS = {"max_pixels": str(MAX_PIXELS)}
+_FOLLOW_JOINS = {"merge_pmt_versions": "1"}  # Transport streams that are joined may number their video differently.
 # FFmpeg decodes a few frames to learn about a stream, which takes a third as long as a one-second clip does.
 # An MP4's header and a camera's session description have all that is needed.
 _NO_PROBING = {"probesize": "32", "analyzeduration": "1", "skip_frame": "all"}
@@ -118,6 +119,7 @@ class Video:
             self.read_limit.seconds = _WEB_STALL_S
         self.parses = self.format != "rtsp"
         self.read_error: str | None = None
+        self.last_packet: Any = None
         self.skipped_bytes = False  # The demuxer passed over a stretch that it could not parse.
         self._declared_interlaced = context.field_order > 1
         self._unread: deque[Any] = deque()
@@ -130,6 +132,8 @@ class Video:
     @property
     def is_still(self) -> bool:
         """FFmpeg reads a file of JPEGs end to end in the same way as one JPEG."""
+        if self.container.metadata.get("major_brand") in ("heic", "heix", "mif1", "avif"):
+            return True  # FFmpeg would show one of its tiles.
         if not (self.format.endswith("_pipe") or self.format == "image2"):
             return False
         packets = [packet for packet in (self.read(), self.read()) if packet]
@@ -178,6 +182,7 @@ class Video:
                         self.skipped_bytes |= end is not None and packet.pos - end > 256
                         end = max(packet.pos, end or 0) if packet.pos < (end or 0) else packet.pos + packet.size
                     if packet.size and packet.stream_index == index:
+                        self.last_packet = packet
                         yield packet
                 return
             except IndexError:  # PyAV raises it at the end of a file in which a stream appeared midway.
@@ -227,7 +232,9 @@ def _network(url: str, entry: Entry) -> dict[str, Any]:
 
 
 def _open(label: str, file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Video:
-    container = av.open(file, "r", options={**_LIMITS, **(options or {})}, metadata_errors="replace", **arguments)
+    container = av.open(
+        file, "r", options=_LIMITS | _FOLLOW_JOINS | (options or {}), metadata_errors="replace", **arguments
+    )
     try:
         return Video(container, label)
     except SourceError:
@@ -243,8 +250,6 @@ def _open_file(label: str, path: Path) -> Video:
         head = file.read(12)
     if head[4:8] != b"ftyp":
         return _open(label, url)
-    if head[8:] in (b"heic", b"heix", b"mif1"):
-        raise SourceError(f"{label}: HEIC pictures are not supported; convert it to JPEG")
     try:
         video = _open(label, url, _NO_PROBING)
         if video.pixels and (video.reorder_depth or not video.bitstream.may_reorder):

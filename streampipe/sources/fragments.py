@@ -47,9 +47,7 @@ class FrameEnds:
                 kind = unit[1][0]
                 self._in_slice = kind >> 1 < 32 if self._is_hevc else kind & 31 in (1, 5)
                 self.has_idr |= 16 <= kind >> 1 <= 21 if self._is_hevc else kind & 31 == 5
-                if (
-                    self._in_slice
-                ):  # The first slice's header begins with a set bit, and then differs from frame to frame.
+                if self._in_slice:  # The first slice's header begins with a set bit, then differs from frame to frame.
                     self._slices.append(unit[2][0] if self._slices and unit[2] else 0)
         elif self._full.setdefault(self._last[0], self._last[1]) != self._last[1]:
             self.hopeless = True  # It splits units evenly, so sizes say nothing.
@@ -135,9 +133,8 @@ class Reassembly:
                     return None
             self._check_stop()
         if (asked_s := self._clock.now()) - began_s > _STARVED_S:
-            os.access(
-                os.curdir, os.F_OK
-            )  # Any quick call that lets go of the interpreter lock shows how long getting it back takes.
+            # Any quick call that lets go of the interpreter lock shows how long getting it back takes.
+            os.access(os.curdir, os.F_OK)
             self._starved = self._starved + 1 if self._clock.now() - asked_s > _STARVED_S else max(self._starved - 1, 0)
         return fragment if fragment is not None and fragment.size else None
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from streampipe.sources.bitstream import Entry, Kind
+from streampipe.sources.bitstream import EntryPoint, Kind
 from streampipe.sources.container import Video
 
 # A longer group is cut into pieces, so that memory does not grow with the keyframe gap.
@@ -30,7 +30,7 @@ class Step:
 class Group:
     steps: list[Step]
     preamble: bytes
-    entry: Entry
+    entry: EntryPoint
     packets_before: int
     nbytes: int = 0
     suspect: bool = False  # There are signs that packets were lost in it.
@@ -54,15 +54,20 @@ def _sort(group: Group, video: Video) -> Group:
     group.exact = not video.reorder_depth or (stamped and stamps != sorted(stamps))  # type: ignore[type-var]
     if stamped and group.exact:
         shown.sort(key=lambda step: step.packet.pts)
-        if key.kind.key and group.entry is not Entry.CLEAN and key.packet.pts is not None and video.codec != "hevc":
+        if (
+            key.kind.key
+            and group.entry is not EntryPoint.CLEAN
+            and key.packet.pts is not None
+            and video.codec != "hevc"
+        ):
             for step in shown:
                 step.kind = step.kind._replace(leading=step.packet.pts < key.packet.pts)
     elif not group.exact:
         shown.sort(key=lambda step: not step.kind.leading)
         for step in shown:
             step.kind = step.kind._replace(droppable=False)
-        if group.entry is Entry.OPEN and video.codec != "hevc":  # Only HEVC's headers say which frames lead.
-            group.entry = Entry.NONE
+        if group.entry is EntryPoint.OPEN and video.codec != "hevc":  # Only HEVC's headers say which frames lead.
+            group.entry = EntryPoint.NONE
     if None not in times_s:  # Some containers time packets, not frames: the nth frame shown has the nth time.
         for step, time_s in zip(shown, sorted(times_s), strict=True):  # type: ignore[type-var]
             step.stamp_s = time_s
@@ -88,7 +93,7 @@ def read_groups(video: Video) -> Iterator[Group]:
             if group:
                 group.suspect |= video.skipped_bytes
                 yield _sort(group, video)
-            entry = Entry.NONE if reconfigured or video.interlaced else kind.entry
+            entry = EntryPoint.NONE if reconfigured or video.interlaced else kind.entry
             group = Group([], video.bitstream.preamble(), entry, number, after_loss=video.skipped_bytes)
             latest_s, is_latest = float("-inf"), True
         group.steps.append(Step(packet, kind, stamp_s))

@@ -1,4 +1,4 @@
-"""Still images: JPEG as YUV planes where libturbojpeg is installed, everything else through OpenCV."""
+"""Still images: JPEG as YUV planes where libturbojpeg is installed, HEIC through libheif, the rest by OpenCV."""
 
 import io
 import warnings
@@ -47,9 +47,7 @@ def turbojpeg() -> Any | None:
 
 @cache
 def _header_readers() -> list[Any]:
-    """Pillow's readers are used directly because ``Image.open`` has a size limit of its own,
-    set for the whole process.
-    """
+    """Pillow's readers are used directly, as ``Image.open`` has a size limit of its own for the whole process."""
     Image.init()
     return [
         Image.OPEN[name] for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "GIF", "AVIF") if name in Image.OPEN
@@ -63,8 +61,6 @@ def _header(data: bytes, name: str) -> Any:
                 return reader(io.BytesIO(data))
             except Exception:  # Pillow's parsers raise whatever their input leads to.
                 raise SourceError(f"{name}: the image's header is damaged") from None
-    if data[4:8] == b"ftyp":
-        raise SourceError(f"{name}: HEIC pictures are not supported; convert it to JPEG")
     raise SourceError(f"{name}: {'not an image' if data else 'the file is empty'}")
 
 
@@ -97,33 +93,59 @@ def _jpeg_planes(data: bytes, header: Any, orientation: Orientation) -> Picture 
     return Picture((planes[0][:height, :width, None], *(plane[:, :, None] for plane in planes[1:])), form)
 
 
-def read_image(path: Path) -> Picture:
+def _is_heic(head: bytes) -> bool:
+    """AVIF may begin with the same general brand."""
+    return (
+        head[4:8] == b"ftyp"
+        and head[8:12] in (b"heic", b"heix", b"mif1")
+        and b"avif" not in head[: int.from_bytes(head[:4])]
+    )
+
+
+def _heic(data: bytes, name: str) -> Picture:
+    """libheif joins a phone's tiles, and turns the picture upright."""
+    import pillow_heif
+
+    try:
+        image = pillow_heif.open_heif(data, convert_hdr_to_8bit=False)
+        check_size(name, *image.size[::-1])
+        return from_array(np.asarray(image))
+    except (ValueError, EOFError, SyntaxError, RuntimeError, OSError):
+        raise SourceError(f"{name}: the image is damaged or cut short") from None
+
+
+def read_image(path: Path) -> tuple[Picture, str]:
+    """With the name of the library that decoded it."""
     name = str(path)
     try:
         data = path.read_bytes()
     except OSError as error:
         raise SourceError(f"{name}: {describe(error)}") from None
+    picture, library = (_heic(data, name), "libheif") if _is_heic(data) else _decoded(data, name)
+    picture.path = path
+    return picture, library
+
+
+def _decoded(data: bytes, name: str) -> tuple[Picture, str]:
     header = _header(data, name)
     check_size(name, header.height, header.width)
-    orientation, picture = _orientation(header), None
+    orientation = _orientation(header)
     if header.format == "JPEG":
         if data.rfind(b"\xff\xd9") < header.fp.tell():  # Decoders would make up the rest in grey.
             raise SourceError(f"{name}: the image is cut short")
-        picture = _jpeg_planes(data, header, orientation)
-    if picture is None:
-        try:
-            array = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-        except cv2.error:
-            array = None
-        if array is None:
-            raise SourceError(f"{name}: the image is damaged or cut short")
-        if array.dtype not in (np.uint8, np.uint16, np.float32):
-            raise SourceError(f"{name}: its samples are {array.dtype}; uint8, uint16 and float32 are supported")
-        if array.dtype == np.float32:  # What is brighter than white is shown as white.
-            array = np.nan_to_num(array).clip(0, 1)
-        picture = from_array(array, "bgr", orientation)
-    picture.path = path
-    return picture
+        if picture := _jpeg_planes(data, header, orientation):
+            return picture, "libturbojpeg"
+    try:
+        array = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        array = None
+    if array is None:
+        raise SourceError(f"{name}: the image is damaged or cut short")
+    if array.dtype not in (np.uint8, np.uint16, np.float32):
+        raise SourceError(f"{name}: its samples are {array.dtype}; uint8, uint16 and float32 are supported")
+    if array.dtype == np.float32:  # What is brighter than white is shown as white.
+        array = np.nan_to_num(array).clip(0, 1)
+    return from_array(array, "bgr", orientation), "opencv"
 
 
 @dataclass(frozen=True)
@@ -138,14 +160,14 @@ class ImageTask:
             worker.rig.supervisor.check()
             started_s = meter.clock.now()
             try:
-                picture = read_image(path)
+                picture, library = read_image(path)
             except SourceError as error:
                 meter.drop(self.track, "corrupt")
                 meter.fail(self.track, str(error))
                 continue
             # Photos may each need a plan. Made in a row for a whole batch, those would hold every decoder up.
             worker.rig.foresee(picture, self.track)
-            self.track.decoders["libturbojpeg" if picture.format.smooth_chroma else "opencv"] += 1
+            self.track.decoders[library] += 1
             worker.add(self.track, index, index * self.interval_s, picture, started_s, meter.clock.now() - started_s)
             if (held_bytes := held_bytes + picture.nbytes) > _BUNCH_BYTES:
                 worker.emit(lane, _AHEAD)

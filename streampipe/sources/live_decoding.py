@@ -109,11 +109,9 @@ class LiveDecoding:
         """Judged by the wait for this decoder alone: skipping does nothing about a delay upstream."""
         meter = self._rig.meter
         wait_s = meter.clock.now() - received.arrival_s
-        limits = [limit for stage, limit in meter.budgets.explicit.items() if stage in ("decode", "total")]
-        dropping = [limit.seconds for limit in limits if limit.action == "drop"]
-        patience_s = min(
-            dropping or [max([_BEHIND_INTERVALS * self.outlet.rate.interval_s, *(limit.seconds for limit in limits)])]
-        )
+        dropping = meter.budgets.before_decoding_s("drop")
+        behind_s = _BEHIND_INTERVALS * self.outlet.rate.interval_s
+        patience_s = min(dropping) if dropping else max([behind_s, *meter.budgets.before_decoding_s()])
         if wait_s <= patience_s:
             return None, False
         return "budget" if dropping else "stale", received.session.latest_key > received.serial or wait_s > _HOPELESS_S

@@ -9,7 +9,7 @@ from typing import Any
 import av
 
 from streampipe.errors import SourceError
-from streampipe.sources.bitstream import Entry
+from streampipe.sources.bitstream import EntryPoint
 from streampipe.sources.container import Video
 from streampipe.sources.groups import Group
 from streampipe.sources.planner import Planner, Progress
@@ -34,7 +34,7 @@ class EveryNth:
 
         def share(group: Group, _progress: Progress) -> bool:
             nonlocal block, frames
-            if group.entry is not Entry.NONE and frames >= _BLOCK_FRAMES:
+            if group.entry is not EntryPoint.NONE and frames >= _BLOCK_FRAMES:
                 block, frames = block + 1, 0
             frames += len(group.shown)
             return block % self.of == self.number % self.of
@@ -96,7 +96,7 @@ def cut_video(video: Video, planner: Planner, start_s: float, is_enough: Callabl
 
     def note(group: Group, progress: Progress) -> bool:
         nonlocal groups, frames, nbytes
-        if group.entry is not Entry.NONE and is_enough(frames, nbytes):
+        if group.entry is not EntryPoint.NONE and is_enough(frames, nbytes):
             key = group.steps[0].packet
             stamp = key.dts if key.pts is None or video.format == "avi" else key.pts
             starts.append(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 
-from streampipe.sources.bitstream import Entry
+from streampipe.sources.bitstream import EntryPoint
 from streampipe.sources.container import Video
 from streampipe.sources.groups import Group, Step, read_groups
 from streampipe.sources.timeline import Rate, Sampler, Timeline
@@ -53,12 +53,14 @@ class Stretch:
     lead_in: bool = False  # before the range: it need not decode cleanly
     first: bool = False  # in its file, where frames that do not decode are no sign of damage
     next_key_s: float = math.inf
-    next_entry: Entry | None = None  # None at the end
+    next_entry: EntryPoint | None = None  # None at the end
 
 
 def _leans_back(stretch: Stretch | None) -> bool:
     """Whether decoding it may need the group before."""
-    return bool(stretch and (stretch.group.entry is Entry.NONE or any(step.wanted for step in stretch.group.leading)))
+    return bool(
+        stretch and (stretch.group.entry is EntryPoint.NONE or any(step.wanted for step in stretch.group.leading))
+    )
 
 
 class Planner:

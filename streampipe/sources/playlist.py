@@ -69,8 +69,7 @@ class Playlist:
         self._inlet.close()
 
     def _play(self, entry: Entry, track: Track, opened: Video | None, submit: Submit) -> None:
-        if entry.kind == "missing":
-            raise SourceError(f"{entry.label}: {entry.problem}")
+        entry.check_found()
         if self._rig.cache and self._rig.cache.play(self._rig, entry, track, submit):
             return
         if entry.kind == "images":

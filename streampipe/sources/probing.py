@@ -10,7 +10,7 @@ from streampipe.errors import SourceError
 from streampipe.pack_format import PackReader
 from streampipe.picture import Format
 from streampipe.sources import pipes
-from streampipe.sources.bitstream import Entry as EntryPoint
+from streampipe.sources.bitstream import EntryPoint
 from streampipe.sources.container import Video, open_video
 from streampipe.sources.decoder import Decoded, Decoder
 from streampipe.sources.groups import Group, read_groups
@@ -132,11 +132,10 @@ def _video_facts(entry: Entry, options: Options) -> dict[str, Any]:
 
 
 def examine(entry: Entry, options: Options) -> dict[str, Any]:
-    if entry.kind == "missing":
-        raise SourceError(f"{entry.label}: {entry.problem}")
+    entry.check_found()
     if entry.kind == "images":
-        form, frames = read_image(entry.images[0]).format, len(entry.images)
-        codec, decode = entry.images[0].suffix[1:].lower(), "libturbojpeg" if form.smooth_chroma else "OpenCV"
+        picture, decode = read_image(entry.images[0])
+        form, frames, codec = picture.format, len(entry.images), entry.images[0].suffix[1:].lower()
     elif entry.kind == "pack":
         reader = PackReader(entry.location)
         rows = reader.rows[reader.rows["source"] == entry.number]

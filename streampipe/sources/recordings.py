@@ -1,16 +1,16 @@
-"""Reading a video file: cutting it into runs for the decoding threads, and noticing what is missing from it."""
+"""Reading a video file, and cutting it into runs for the decoding threads."""
 
 import dataclasses
-import os
 from pathlib import Path
 
 from streampipe.errors import SourceError
 from streampipe.runtime.item import Track
-from streampipe.sources.bitstream import Entry as EntryPoint
+from streampipe.sources.bitstream import EntryPoint
 from streampipe.sources.container import Video
+from streampipe.sources.endings import frames_cut_off, goes_on_as_another
 from streampipe.sources.planner import Planner, Progress, Stretch
 from streampipe.sources.rig import Rig
-from streampipe.sources.runs import Run
+from streampipe.sources.runs import DAMAGED, Run
 from streampipe.sources.seeking import seek_to_start
 from streampipe.sources.spec import Entry
 from streampipe.sources.tasks import Submit, fits_ahead
@@ -116,46 +116,19 @@ class Recording:
     def _count_lost(self, frames: int) -> None:
         if frames:
             self._rig.meter.drop(self._track, "corrupt", frames)
-            self._rig.meter.fail(self._track, f"{self._entry.label}: damaged or cut short")
+            self._rig.meter.fail(self._track, f"{self._entry.label}: {DAMAGED}")
 
     def _check_end(self, video: Video, progress: Progress) -> None:
-        label = self._entry.label
-        if missing := _frames_cut_off(video, self._entry.location, progress):
+        label, path = self._entry.label, self._entry.location
+        is_file = isinstance(path, Path) and path.is_file()
+        if is_file and (missing := frames_cut_off(video, path, progress)):
             self._rig.meter.read(self._track, missing)
             self._count_lost(missing)
         if video.read_error:
-            raise SourceError(f"{label}: damaged or cut short ({video.read_error})")
+            raise SourceError(f"{label}: {DAMAGED} ({video.read_error})")
+        if is_file and goes_on_as_another(video, path):
+            raise SourceError(
+                f"{label}: another programme is joined on after {progress.index:,} frames; read them apart"
+            )
         if not progress.index:
             raise SourceError(f"{label}: holds no frames")
-
-
-def _declared_bytes(video: Video, path: Path) -> int:
-    """How long the file's header says that it is; 0 where it does not say."""
-    with path.open("rb") as file:
-        head = file.read(128)
-    if video.format == "avi":
-        size = int.from_bytes(head[4:8], "little")
-        return size if size < 2**32 - 1 else 0
-    before, _, field = head.partition(
-        b"\x18\x53\x80\x67"
-    )  # Matroska's segment: the size's first set bit ends its length
-    length = 9 - field[0].bit_length() if field else 0
-    size = int.from_bytes(field[:length]) & (2 ** (7 * length) - 1)
-    return len(before) + size if size < 2 ** (7 * length) - 1 else 0
-
-
-def _frames_cut_off(video: Video, location: object, progress: Progress) -> int:
-    """The frames that the container promises past the file's end."""
-    if not isinstance(location, Path) or not location.is_file():
-        return 0
-    size = os.path.getsize(location)
-    if video.format == "mov":
-        entries, missing = video.stream.index_entries, 0
-        while missing < len(entries) and entries[len(entries) - 1 - missing].pos >= size:
-            missing += 1
-        return missing
-    if video.format in ("avi", "matroska") and _declared_bytes(video, location) > size:
-        played_s = progress.timeline.last_s or 0
-        declared_s = video.stream.frames * video.time_base_s or (video.container.duration or 0) / 1e6
-        return max(round((declared_s - played_s) / progress.rate.interval_s) - 1, 0)
-    return 0

@@ -1,12 +1,11 @@
 """A run: consecutive stretches of one file that one decoder works through."""
 
 import heapq
-import math
 
 from streampipe.runtime.channel import Channel
 from streampipe.runtime.inlets import Lane
 from streampipe.runtime.item import Track
-from streampipe.sources.bitstream import Entry
+from streampipe.sources.bitstream import EntryPoint
 from streampipe.sources.container import CodecTemplate
 from streampipe.sources.decoder import Decoded, Decoder
 from streampipe.sources.gate import Gate
@@ -14,6 +13,7 @@ from streampipe.sources.groups import Step
 from streampipe.sources.planner import Stretch
 from streampipe.sources.tasks import Worker
 
+DAMAGED = "damaged or cut short"
 _PACKETS_AHEAD = 256
 # At full speed small frames are passed on several at a time, to share the cost of waking the caller.
 # Large ones go singly, while they are still in the cache.
@@ -69,7 +69,7 @@ class Run:
         if step.order >= 0:
             heapq.heappush(self._pending, (step.order, step))
         # A frame carries its packet's pts. Where frames are matched by counting, only clean keyframes are sure.
-        step.packet.pts = step.order if stretch.group.exact or step.kind.entry is Entry.CLEAN else None
+        step.packet.pts = step.order if stretch.group.exact or step.kind.entry is EntryPoint.CLEAN else None
         step.packet.dts = None
         frames = self._decoded
         frames += decoder.feed(step.packet, stretch.group.preamble)
@@ -81,19 +81,11 @@ class Run:
 
     def _lateness(self, step: Step, stretch: Stretch) -> tuple[str | None, bool]:
         """Whether a paced frame is past a ``drop`` budget, and whether the next keyframe is due already."""
-        epoch_s, limits = self._worker.inlet.epoch_s, self._meter.budgets.explicit
-        if epoch_s is None or not limits or step.order < 0:
+        epoch_s, dropping_s = self._worker.inlet.epoch_s, self._meter.budgets.before_decoding_s("drop")
+        if epoch_s is None or not dropping_s or step.order < 0:
             return None, False
-        patience_s = min(
-            (
-                limits[stage].seconds
-                for stage in ("decode", "total")
-                if stage in limits and limits[stage].action == "drop"
-            ),
-            default=math.inf,
-        )
         clock_s = self._meter.clock.now() - epoch_s
-        return "budget" if clock_s - step.time_s > patience_s else None, clock_s >= stretch.next_key_s
+        return "budget" if clock_s - step.time_s > min(dropping_s) else None, clock_s >= stretch.next_key_s
 
     def _drain(self) -> None:
         self._decoded += self._decoder.drain()
@@ -143,4 +135,4 @@ class Run:
         return not step.wanted and step.time_s < self._worker.rig.options.start
 
     def _damaged(self) -> None:
-        self._meter.fail(self._track, f"{self._label}: damaged or cut short")
+        self._meter.fail(self._track, f"{self._label}: {DAMAGED}")

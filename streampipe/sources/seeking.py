@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from streampipe.sources.bitstream import Entry
+from streampipe.sources.bitstream import EntryPoint
 from streampipe.sources.container import Video
 from streampipe.sources.groups import read_groups
 from streampipe.sources.planner import Progress
@@ -36,7 +36,7 @@ def seek_to_start(video: Video, progress: Progress, start_s: float) -> None:
             progress.index = video.stream.frames
             return
         video.unread([key])
-        if video.bitstream.classify(key).entry is not Entry.NONE:
+        if video.bitstream.classify(key).entry is not EntryPoint.NONE:
             break
         target = min(stamp for stamp in (key.pts, key.dts) if stamp is not None) - 1
     if complete:

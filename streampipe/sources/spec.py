@@ -18,64 +18,17 @@ from streampipe.pack_format import MANIFEST, read_manifest
 from streampipe.sources import urls
 from streampipe.sources.push import PushSource
 
-IMAGE_SUFFIXES = frozenset(
-    [
-        ".jpg",
-        ".jpeg",
-        ".jpe",
-        ".jfif",
-        ".png",
-        ".webp",
-        ".bmp",
-        ".tif",
-        ".tiff",
-        ".avif",
-        ".ppm",
-        ".pgm",
-        ".heic",
-        ".heif",
-    ]
-)
-VIDEO_SUFFIXES = frozenset(
-    [
-        ".mp4",
-        ".m4v",
-        ".mov",
-        ".3gp",
-        ".mkv",
-        ".webm",
-        ".avi",
-        ".ts",
-        ".mts",
-        ".m2ts",
-        ".mpg",
-        ".mpeg",
-        ".vob",
-        ".m2v",
-        ".flv",
-        ".wmv",
-        ".asf",
-        ".ogv",
-        ".mxf",
-        ".dv",
-        ".nut",
-        ".y4m",
-        ".gif",
-        ".h264",
-        ".264",
-        ".avc",
-        ".h265",
-        ".265",
-        ".hevc",
-        ".ivf",
-        ".obu",
-        ".mjpeg",
-        ".mjpg",
-        ".dav",
-    ]
-)
-_CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
-_WEB_SCHEMES = ("http", "https")
+IMAGE_SUFFIXES = {
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm",
+    ".heic", ".heif", ".hif",
+}  # fmt: skip
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".m2v",
+    ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".y4m", ".gif", ".h264", ".264", ".avc", ".h265", ".265",
+    ".hevc", ".ivf", ".obu", ".mjpeg", ".mjpg", ".dav",
+}  # fmt: skip
+CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
+WEB_SCHEMES = ("http", "https")
 
 # A "stream" (a pipe, or a web address that names no file) is found to be a file or a camera once it is open.
 Kind = Literal["video", "images", "pack", "camera", "stream", "push", "missing"]
@@ -115,6 +68,11 @@ class Entry:
         return self.source.location
 
     @property
+    def is_stored(self) -> bool:
+        """Whether it ends, and can be read again."""
+        return self.kind in ("video", "images", "pack", "missing")
+
+    @property
     def is_pipe(self) -> bool:
         return self.kind == "stream" and "://" not in str(self.location)
 
@@ -123,6 +81,14 @@ class Entry:
         """For messages: the user's own words, less any secret."""
         place = shown(self.location)
         return place if place.endswith(self.name) else f"{self.name} ({place})"
+
+    @property
+    def complaint(self) -> str:
+        return f"{self.label}: {self.problem}"
+
+    def check_found(self) -> None:
+        if self.kind == "missing":
+            raise SourceError(self.complaint)
 
 
 def shown(location: Any) -> str:
@@ -137,9 +103,8 @@ def shown(location: Any) -> str:
 
 
 def _natural(path: Path) -> list[Any]:
-    return [int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d+)", str(path)))] + [
-        str(path)
-    ]
+    parts = re.split(r"(\d+)", str(path))
+    return [*(int(part) if i % 2 else part.casefold() for i, part in enumerate(parts)), str(path)]
 
 
 def collection(source: Source, name: str, paths: Iterable[Any], emptiness: str) -> list[Entry]:
@@ -205,10 +170,10 @@ def _expand(source: Source) -> list[Entry]:
         from urllib.request import url2pathname
 
         return _from_path(source, Path(url2pathname(text[len("file://") :])))
-    if scheme in _CAMERA_SCHEMES:
+    if scheme in CAMERA_SCHEMES:
         return [Entry("camera", shown(text), source)]
-    if scheme not in _WEB_SCHEMES:
-        raise bad_choice("URL scheme", scheme, _CAMERA_SCHEMES + _WEB_SCHEMES)
+    if scheme not in WEB_SCHEMES:
+        raise bad_choice("URL scheme", scheme, CAMERA_SCHEMES + WEB_SCHEMES)
     is_file = Path(urls.path_of(text)).suffix.lower() in VIDEO_SUFFIXES - {".ts", ".flv", ".mjpeg", ".mjpg"}
     return [Entry("video" if is_file and not source.live else "stream", shown(text), source)]
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import torch
 
-from streampipe.checks import from_mapping, whole
-from streampipe.config import NOT_FOR_DATASETS, Options
+from streampipe.checks import whole
+from streampipe.config import for_dataset
 from streampipe.errors import ConfigError, SourceError
 from streampipe.pipeline import Pipeline
 from streampipe.runtime.limits import usable_cores
@@ -65,20 +65,12 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
         world_size: int | None = None,
         **options: Any,
     ) -> None:
-        for name in NOT_FOR_DATASETS:
-            if options.get(name):
-                raise ConfigError(
-                    f"{name} does not apply to a FrameDataset" + "; give it to the DataLoader" * (name == "batch_size")
-                )
-        self._options, self._shuffle = (
-            options,
-            shuffle if isinstance(shuffle, bool) else whole(1, 10**7)("shuffle", shuffle),
-        )
-        self._entries = resolve(sources, from_mapping(Options, options))
+        self._entries = resolve(sources, for_dataset(options, "FrameDataset"))
+        self._options = options
+        self._shuffle = shuffle if isinstance(shuffle, bool) else whole(1, 10**7)("shuffle", shuffle)
         for entry in self._entries:
-            if entry.kind == "missing":
-                raise SourceError(f"{entry.label}: {entry.problem}")
-            if entry.kind not in ("video", "images", "pack"):
+            entry.check_found()
+            if not entry.is_stored:
                 raise ConfigError(f"{entry.label}: a dataset needs files, which can be read again; use a Pipeline")
         self._sizes = [
             os.path.getsize(e.location) if e.kind == "video" and isinstance(e.location, Path) else 0

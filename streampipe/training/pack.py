@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,7 @@ class Pack(torch.utils.data.Dataset[dict[str, Any]]):
         self._preprocess = Preprocess(**({"size": None} | options))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopened, (self._folder, self._options)
+        return partial(Pack, **self._options), (self._folder,)
 
     def __len__(self) -> int:
         return len(self._reader.rows)
@@ -62,7 +63,3 @@ class Pack(torch.utils.data.Dataset[dict[str, Any]]):
         source, index, time_s, offset, shape, _ = self._reader.rows[number].tolist()
         image = self._preprocess(stored_picture(self._reader.frame(offset, shape.tolist())))
         return {"image": image, "source": self._reader.manifest["sources"][source], "index": index, "time_s": time_s}
-
-
-def _reopened(folder: Path, options: dict[str, Any]) -> Pack:
-    return Pack(folder, **options)

@@ -1,6 +1,7 @@
 """The pipeline's preprocessing for pictures that the caller already has."""
 
 import itertools
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -63,7 +64,7 @@ class Preprocess:
         self._count = itertools.count()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (self._given,)
+        return partial(Preprocess, **self._given), ()
 
     def __call__(self, image: Any) -> torch.Tensor:
         tensor = self.batch(image).tensor
@@ -87,7 +88,3 @@ class Preprocess:
         raise ConfigError(
             "a batch needs at least one picture, and all must come out in one size: set size, or pass them singly"
         )
-
-
-def _rebuilt(options: dict[str, Any]) -> Preprocess:
-    return Preprocess(**options)

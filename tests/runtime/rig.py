@@ -2,11 +2,10 @@
 
 from functools import partial
 
-from streampipe.budget import parse_budgets
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
 from streampipe.runtime.assembler import Assembler
-from streampipe.runtime.budgets import Budgets
+from streampipe.runtime.budgets import Budgets, parse_budgets
 from streampipe.runtime.inlets import Newest, Ordered
 from streampipe.runtime.item import Item, Track
 from streampipe.runtime.meter import Meter

@@ -2,7 +2,7 @@ import av
 import pytest
 
 import streampipe
-from tests.support import adds_up, ffmpeg, numbers
+from tests.support import adds_up, ffmpeg, numbers, play
 
 OPTIONS = {"g": "10", "sc_threshold": "0", "crf": "10"}
 
@@ -79,3 +79,19 @@ def test_bad_files_do_not_stop_the_others_and_are_all_listed(short, tmp_path):
 def test_a_video_past_the_size_limit_is_refused_by_its_header(tmp_path):
     (path := tmp_path / "huge.y4m").write_bytes(b"YUV4MPEG2 W16100 H16100 F25:1 C420\nFRAME\n")
     assert "over the limit of 256 megapixels" in until_error(path)[1]
+
+
+def joined_streams(clip, tmp_path, **muxer):
+    parts = [clip("a.ts", 40), clip("b.ts", 300, muxer={"mpegts_start_pid": "300", **muxer})]
+    (path := tmp_path / "joined.ts").write_bytes(parts[1].read_bytes() + parts[0].read_bytes())
+    return path
+
+
+def test_joined_transport_streams_play_on_where_the_video_is_renumbered(clip, tmp_path):
+    assert numbers(play(joined_streams(clip, tmp_path))[0]) == [*range(300), *range(40)]
+
+
+def test_another_programme_joined_on_is_not_lost_in_silence(clip, tmp_path):
+    path = joined_streams(clip, tmp_path, mpegts_pmt_start_pid="200", mpegts_service_id="7")
+    frames, message, _ = until_error(path)
+    assert numbers(frames) == list(range(300)) and "joined.ts: another programme is joined on after 300" in message

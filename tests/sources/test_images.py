@@ -3,6 +3,7 @@ import zlib
 
 import cv2
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageOps
 
@@ -140,3 +141,23 @@ def test_corpus_images_match_pillow(corpus, jpeg_reader):
     ]
     errors = {path.name: error(read(path), ImageOps.exif_transpose(Image.open(path)).convert("RGB")) for path in paths}
     assert len(errors) > 9 and max(errors.values()) < 1.5, errors
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "a.heif", "a.jpg", "download"])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_phones_tiled_heic_comes_out_whole_and_upright(tmp_path, name, orientation):
+    picture, exif = Image.fromarray(numbered(5, 200, 300)), Image.Exif()
+    exif[0x0112] = orientation
+    picture.info["exif"] = exif.tobytes()
+    pillow_heif.encode(
+        "RGB", picture.size, picture.tobytes(), tmp_path / name, quality=95, tile_size=128, exif=exif.tobytes()
+    )
+    assert error(read(tmp_path / name), ImageOps.exif_transpose(picture)) < 2
+
+
+def test_a_deep_heic_keeps_its_precision_and_a_cut_one_is_named(tmp_path):
+    ramp = np.broadcast_to(np.arange(0, 65536, 64, np.uint16)[:, None], (64, 1024, 3))
+    pillow_heif.encode("RGB;16", (1024, 64), ramp.tobytes(), path := tmp_path / "a.heic", quality=-1)
+    assert np.abs(read(path, dtype="float32") - ramp / 65535).max() < 1.5 / 1023
+    path.write_bytes(path.read_bytes()[:-200])
+    assert f"{path}: the image is damaged" in until_error(path)[1]
