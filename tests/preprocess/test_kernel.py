@@ -12,7 +12,7 @@ from PIL import Image
 
 import streampipe
 from streampipe.preprocess.cpu import Kernel
-from streampipe.preprocess.kernel import STORAGE
+from streampipe.preprocess.kernel.program import STORAGE
 from streampipe.preprocess.reference import reference
 from tests.preprocess.cases import as_tensors, cases, levels_apart
 from tests.support import RAW, ROOT, SAMPLE, error, ffmpeg_rgb

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampipe.preprocess import jit
-from streampipe.preprocess.lanes import LANES, ROUND, WEIGHT_ONE, WINDOW_BYTES
+from streampipe.preprocess.kernel.lanes import LANES, ROUND, WEIGHT_ONE, WINDOW_BYTES
 from streampipe.preprocess.taps import Taps
 
 _GROUP = 4
