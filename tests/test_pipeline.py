@@ -271,3 +271,14 @@ def test_without_a_gpu_cuda_is_an_error_and_auto_is_the_cpu(short, monkeypatch):
     with pytest.raises(streampipe.ConfigError, match="needs an NVIDIA GPU"):
         streampipe.Pipeline(short, device="cuda")
     assert next(iter(streampipe.Pipeline(short, device="auto"))).tensor.device.type == "cpu"
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was(short, enabled):
+    (gc.enable if enabled else gc.disable)()
+    try:
+        with pytest.raises(streampipe.ConfigError):
+            streampipe.Pipeline(short, decoder="nvdec")
+        assert gc.isenabled() == enabled
+    finally:
+        gc.enable()

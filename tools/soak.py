@@ -38,7 +38,7 @@ def usage():
     """Resetting the hang alarm is part of each look."""
     faulthandler.dump_traceback_later(HANG_S, exit=True)
     return {
-        "MB": round(resident_mb()),
+        "MB": round(resident_mb("RssAnon")),  # Libraries' pages come and go, and could hide a leak.
         "threads": len(os.listdir("/proc/self/task")),
         "files": len(os.listdir("/proc/self/fd")),
     }
