@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 import threading
 from pathlib import Path
 
@@ -67,3 +68,7 @@ def corpus():
     if not folder.is_dir():
         missing(f"the corpus at {folder}")
     return folder
+
+
+# A shell that starts pytest in the background has it ignore Ctrl-C, which the programs under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)

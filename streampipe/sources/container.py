@@ -26,7 +26,8 @@ _MOST_READ_ERRORS = 50
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these as terminal art.
 _LIMITS = {"max_pixels": str(MAX_PIXELS)}
-_FOLLOW_JOINS = {"merge_pmt_versions": "1"}  # Transport streams that are joined may number their video differently.
+# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 # FFmpeg decodes a few frames to learn about a stream, which takes a third as long as a one-second clip does.
 # An MP4's header and a camera's session description have all that is needed.
 _NO_PROBING = {"probesize": "32", "analyzeduration": "1", "skip_frame": "all"}
@@ -70,18 +71,18 @@ class CodecTemplate:
         except UnicodeDecodeError:
             self.tag = None
         self.pixel_aspect = float(stream.sample_aspect_ratio or 0)
-        self.stream = self._copy(stream)
+        self.stream = self._output().add_stream_from_template(stream, opaque=True)  # usable only while that is open
         self.keyframe: bytes | None = None  # with its parameter sets, for trying a decoder out
 
     @staticmethod
-    def _copy(stream: Any) -> Any:
-        # Closing breaks a reference cycle. A decoder left in one keeps its memory and its threads,
-        # and hangs a forked child whose garbage collector finds it.
-        with av.open(io.BytesIO(), "w", format="null") as output:
-            return output.add_stream_from_template(stream, opaque=True)
+    def _output() -> Any:
+        return av.open(io.BytesIO(), "w", format="null")
 
     def new_context(self) -> Any:
-        context = self._copy(self.stream).codec_context
+        # Closing breaks a reference cycle. A decoder left in one keeps its memory and its threads,
+        # and hangs a forked child whose garbage collector finds it.
+        with self._output() as output:
+            context = output.add_stream_from_template(self.stream, opaque=True).codec_context
         if self.tag:
             context.codec_tag = self.tag
         context.options = dict(_LIMITS)
@@ -231,10 +232,12 @@ def _network(url: str, entry: Entry) -> dict[str, Any]:
     }
 
 
+def open_container(file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Any:
+    return av.open(file, "r", options=_LIMITS | (options or {}), **_ANY_TAGS, **arguments)
+
+
 def _open(label: str, file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Video:
-    container = av.open(
-        file, "r", options=_LIMITS | _FOLLOW_JOINS | (options or {}), metadata_errors="replace", **arguments
-    )
+    container = open_container(file, options, **arguments)
     try:
         return Video(container, label)
     except SourceError:

@@ -1,14 +1,17 @@
 """Whether a file's video ended where the file says that it should."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import av
 
-from streampipe.sources.container import Video
+from streampipe.sources.container import Video, open_container
 from streampipe.sources.planner import Progress
 
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _LEAST_JOINED_BYTES = 4096
+_LOOK_BYTES = 16 << 20
 
 
 def _declared_bytes(video: Video, path: Path) -> int:
@@ -39,16 +42,26 @@ def frames_cut_off(video: Video, path: Path, progress: Progress) -> int:
     return 0
 
 
+def _video_ids(path: Path, start: int, stop: int) -> Iterator[int]:
+    """The stream of each video packet between two places in a transport stream."""
+    options = {"skip_initial_bytes": str(start), "skip_estimate_duration_from_pts": "1"}
+    with (
+        contextlib.suppress(av.error.FFmpegError, IndexError),
+        open_container(f"file:{path.absolute()}", options) as part,
+    ):
+        for packet in part.demux(part.streams.video) if part.streams.video else ():
+            if packet.size and (packet.pos or 0) >= stop:
+                return
+            if packet.size:
+                yield packet.stream.id
+
+
 def goes_on_as_another(video: Video, path: Path) -> bool:
-    """Whether a transport stream has another programme's video joined on. PyAV passes over streams that begin late."""
+    """Whether a transport stream's video is followed by another that did not run beside it, as when two are joined."""
     if video.format != "mpegts" or video.last_packet is None:
         return False
-    position, size = video.last_packet.pos or 0, video.last_packet.size
-    if path.stat().st_size - position < 1.2 * size + _LEAST_JOINED_BYTES:
+    end = video.last_packet.pos or 0
+    if path.stat().st_size - end < 1.2 * video.last_packet.size + _LEAST_JOINED_BYTES:
         return False
-    known = {stream.id for stream in video.container.streams}
-    try:
-        with av.open(f"file:{path.absolute()}", options={"skip_initial_bytes": str(position)}, format="mpegts") as rest:
-            return any(stream.id not in known for stream in rest.streams.video)
-    except av.error.FFmpegError:
-        return False
+    later = set(_video_ids(path, end, end + _LOOK_BYTES)) - {video.stream.id}
+    return bool(later) and later.isdisjoint(_video_ids(path, 0, min(end, _LOOK_BYTES)))

@@ -128,7 +128,8 @@ class Recording:
             raise SourceError(f"{label}: {DAMAGED} ({video.read_error})")
         if is_file and goes_on_as_another(video, path):
             raise SourceError(
-                f"{label}: another programme is joined on after {progress.index:,} frames; read them apart"
+                f"{label}: a recording with other stream numbers is joined on after {progress.index:,} frames; "
+                "join them with `ffmpeg -f concat`"
             )
         if not progress.index:
             raise SourceError(f"{label}: holds no frames")

@@ -81,17 +81,16 @@ def test_a_video_past_the_size_limit_is_refused_by_its_header(tmp_path):
     assert "over the limit of 256 megapixels" in until_error(path)[1]
 
 
-def joined_streams(clip, tmp_path, **muxer):
-    parts = [clip("a.ts", 40), clip("b.ts", 300, muxer={"mpegts_start_pid": "300", **muxer})]
-    (path := tmp_path / "joined.ts").write_bytes(parts[1].read_bytes() + parts[0].read_bytes())
-    return path
+@pytest.mark.parametrize("frames", [20, 300])
+@pytest.mark.parametrize("programme", [{}, {"mpegts_pmt_start_pid": "200", "mpegts_service_id": "7"}])
+def test_a_joined_transport_stream_with_other_numbers_is_not_lost_in_silence(clip, tmp_path, frames, programme):
+    parts = clip("a.ts", frames), clip("b.ts", 40, muxer={"mpegts_start_pid": "300", **programme})
+    (path := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    delivered, message, _ = until_error(path)
+    assert numbers(delivered) == list(range(frames)) and f"is joined on after {frames} frames" in message
 
 
-def test_joined_transport_streams_play_on_where_the_video_is_renumbered(clip, tmp_path):
-    assert numbers(play(joined_streams(clip, tmp_path))[0]) == [*range(300), *range(40)]
-
-
-def test_another_programme_joined_on_is_not_lost_in_silence(clip, tmp_path):
-    path = joined_streams(clip, tmp_path, mpegts_pmt_start_pid="200", mpegts_service_id="7")
-    frames, message, _ = until_error(path)
-    assert numbers(frames) == list(range(300)) and "joined.ts: another programme is joined on after 300" in message
+def test_a_longer_video_or_sound_beside_the_first_is_no_join(clip, tmp_path):
+    inputs = "-i", clip("a.ts", 20), "-i", clip("b.ts", 200), "-f", "lavfi", "-i", "sine=d=9"
+    ffmpeg(*inputs, "-map", 0, "-map", 1, "-map", 2, "-c:v", "copy", path := tmp_path / "both.ts")
+    assert numbers(play(path)[0]) == list(range(20))
