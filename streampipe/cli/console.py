@@ -51,19 +51,13 @@ def progress_bar() -> Iterator[Any]:
 
     console, logged_s = Console(stderr=True), time.monotonic()
     columns = BarColumn(24), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(
-        *columns,
-        console=console,
-        auto_refresh=False,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    ) as bar:
+    bar = Progress(*columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False)
+    with bar if console.is_terminal else contextlib.nullcontext():
         task = bar.add_task("starting", total=None)
 
         def update(done: float, total: float | None, text: str) -> None:
             nonlocal logged_s
-            bar.update(task, completed=done, total=total, description=text, refresh=True)
+            bar.update(task, completed=done, total=total, description=text, refresh=console.is_terminal)
             if not console.is_terminal and time.monotonic() - logged_s > _LOG_EVERY_S:
                 logged_s = time.monotonic()
                 say(text)
