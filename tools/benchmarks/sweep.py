@@ -58,13 +58,14 @@ def first_batch(batches):
 def on_video(name, path, size=640, repeats=3, **options):
     """swscale filters whenever it shrinks, so it takes the antialiased cases and OpenCV the other filters."""
     names = ["PyAV"] if options.get("antialias") else ["OpenCV"] if "interpolation" in options else VIDEO_PEERS
-    jobs = {each: partial(VIDEO_PEERS[each], path, size, 1, **options) for each in names}
+    jobs = {each: partial(VIDEO_PEERS[each], size=size, batch_size=1, **options) for each in names}
+    once = path.with_stem(path.stem.partition("-")[0])
     unit = 255 if options.get("dtype") == "uint8" else 1
     first = next(iter(streampipe.Pipeline(path, size=size, **options))).tensor.float() / unit
     for each, job in jobs.items():
         levels = peers.ROUGH_LEVELS if each == "PyAV" and not options.get("antialias") else 3
-        check_same(each, first, first_batch(job()).float() / unit, levels)
-    contenders = {each: partial(frames_of, job) for each, job in jobs.items()}
+        check_same(each, first, first_batch(job(once)).float() / unit, levels)
+    contenders = {each: partial(frames_of, job, path) for each, job in jobs.items()}
     compare(name, {"streampipe": partial(ours, path, size=size, **options), **contenders}, repeats)
 
 
@@ -194,7 +195,7 @@ def commands(footage, work):
         }
         program = f"import streampipe\nfor _ in streampipe.Pipeline({str(path)!r}): pass"
         for name, arguments in {"Python": ("-c", program), "command": ("-m", "streampipe", "run", path)}.items():
-            compare(f"{name}, {frames:,} frames", {"streampipe": partial(command, frames, *arguments), **theirs})
+            compare(f"{name}, to frame {frames:,}", {"streampipe": partial(command, frames, *arguments), **theirs})
 
 
 if __name__ == "__main__":
