@@ -16,7 +16,7 @@ from streampipe.sources.tasks import Worker
 DAMAGED = "damaged or cut short"
 _PACKETS_AHEAD = 256
 # At full speed small frames are passed on several at a time, to share the cost of waking the caller.
-# Large ones go singly, while they are still in the cache.
+# Large ones go singly, while they are still in the cache, unless the codec's own threads made them.
 _BUNCH, _BUNCH_S = 32, 0.003
 _MOST_HELD = 96  # frames that a decoder could be holding back: 16 for reordering, and a bunch
 
@@ -74,7 +74,7 @@ class Run:
         frames = self._decoded
         frames += decoder.feed(step.packet, stretch.group.preamble)
         held_s = frames[-1].started_s + frames[-1].work_s - frames[0].started_s if frames else 0
-        if frames and (self._track.timed or len(frames) >= _BUNCH or held_s > _BUNCH_S):
+        if frames and (self._track.timed or len(frames) >= _BUNCH or held_s > _BUNCH_S * decoder.threads):
             self._match()
         while len(self._pending) > _MOST_HELD + decoder.threads:
             self._give_up(heapq.heappop(self._pending)[1])

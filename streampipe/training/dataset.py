@@ -17,8 +17,7 @@ from streampipe.pipeline import Pipeline
 from streampipe.runtime.limits import usable_cores
 from streampipe.sources.parts import EveryNth
 from streampipe.sources.spec import Entry, resolve
-
-Sample = dict[str, Any]
+from streampipe.training.samples import Sample
 
 _SHUFFLE_BYTES = 256 << 20
 _MOST_SHUFFLED = 4096
@@ -113,7 +112,7 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
 def _samples(entries: list[Entry], options: dict[str, Any]) -> Iterator[Sample]:
     for batch in Pipeline(entries, **options) if entries else ():
         for image, frame in zip(batch.tensor, batch.frames, strict=True):
-            yield {"image": image, "source": frame.source, "index": frame.index, "time_s": frame.time_s}
+            yield Sample(image=image, source=frame.source, index=frame.index, time_s=frame.time_s)
 
 
 def _shuffled(samples: Iterator[Sample], length: int | None, draws: random.Random) -> Iterator[Sample]:

@@ -100,3 +100,12 @@ def test_a_seed_repeats_an_epoch_and_the_next_one_differs(short):
         return torch.stack([sample["image"] for sample in dataset])
 
     assert torch.equal(epoch(0), epoch(0)) and epoch(0).sum() != epoch(1).sum()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "uint8"])
+def test_a_dataloader_stacks_samples_as_it_would_plain_dicts(short, dtype):
+    dataset = streampipe.FrameDataset(short, size=32, dtype=dtype, end=0.2)
+    (ours,) = torch.utils.data.DataLoader(dataset, 6)
+    theirs = torch.utils.data.default_collate([dict(sample) for sample in dataset])
+    assert type(ours) is dict and ours.pop("source") == theirs.pop("source") == ["short.mp4"] * 6
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
