@@ -14,7 +14,7 @@ from streampipe.ray.cluster import connect
 from tools.benchmarks.timing import race, run_parts, table
 from tools.benchmarks.video import ours
 
-COPIES = 12
+COPIES = 4
 
 
 def find_nothing(_tensor):
