@@ -19,6 +19,7 @@ from streampipe.sources import urls
 from streampipe.sources.bitstream import bitstream_for
 from streampipe.sources.spec import Entry
 
+HEIC_BRANDS = ("heic", "heix", "mif1")
 OPEN_TIMEOUT_S = 5.0
 STALL_S = 4.0
 _WEB_STALL_S = 20.0  # An HLS playlist is silent for a whole segment.
@@ -133,7 +134,7 @@ class Video:
     @property
     def is_still(self) -> bool:
         """FFmpeg reads a file of JPEGs end to end in the same way as one JPEG."""
-        if self.container.metadata.get("major_brand") in ("heic", "heix", "mif1", "avif"):
+        if self.container.metadata.get("major_brand") in (*HEIC_BRANDS, "avif"):
             return True  # FFmpeg would show one of its tiles.
         if not (self.format.endswith("_pipe") or self.format == "image2"):
             return False

@@ -16,7 +16,7 @@ from streampipe.picture import Color, Format, Orientation, Picture, check_size
 from streampipe.runtime.inlets import Lane
 from streampipe.runtime.item import Track
 from streampipe.sources.arrays import from_array
-from streampipe.sources.container import describe
+from streampipe.sources.container import HEIC_BRANDS, describe
 from streampipe.sources.tasks import Worker
 
 _ORIENTATION_TAG = 0x0112
@@ -97,7 +97,7 @@ def _is_heic(head: bytes) -> bool:
     """AVIF may begin with the same general brand."""
     return (
         head[4:8] == b"ftyp"
-        and head[8:12] in (b"heic", b"heix", b"mif1")
+        and head[8:12].decode("latin-1") in HEIC_BRANDS
         and b"avif" not in head[: int.from_bytes(head[:4])]
     )
 
