@@ -48,7 +48,6 @@ _MOST_ERRORS_SHOWN = 1000
 
 class Graph:
     def __init__(self, options: Options, clock: Clock) -> None:
-        process.keep_freed_memory()
         self.options, self.clock = options, clock
         self.cores = options.workers or usable_cores()
         self.supervisor = Supervisor()

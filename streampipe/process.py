@@ -36,5 +36,6 @@ def keep_freed_memory() -> None:
     """glibc hands a freed picture's pages back to the system, and the next picture pays to fault them in again.
 
     It stops once it has seen a large block freed: see "dynamic mmap threshold" in mallopt(3).
+    For images only: video decoders keep their own pools, and with this their heaps creep up from file to file.
     """
     bytes(_JUST_UNDER_32_MB)

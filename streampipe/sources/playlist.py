@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from streampipe import process
 from streampipe.errors import SourceError
 from streampipe.runtime.channel import Channel
 from streampipe.runtime.inlets import Lane, Ordered
@@ -88,6 +89,7 @@ class Playlist:
                     video.close()
 
     def _play_images(self, entry: Entry, track: Track, submit: Submit) -> None:
+        process.keep_freed_memory()
         options, rate = self._rig.options, entry.source.fps or _IMAGES_PER_S
         numbers = [i for i in range(len(entry.images)) if options.start <= i / rate < (options.end or math.inf)]
         numbers = entry.part.pick(numbers) if entry.part else numbers
