@@ -3,17 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from streampipe.budgets.limits import Budget
 from streampipe.errors import BudgetExceeded, ConfigError, OutputError, SourceError, StreamPipeError
-from streampipe.runtime.budgets import Budget
 
 if TYPE_CHECKING:
-    from streampipe.config import Grid
     from streampipe.frame import Batch, Frame
+    from streampipe.options.pipeline import Grid
     from streampipe.pipeline import Pipeline
     from streampipe.reporting.report import Report
     from streampipe.runtime.events import Event
     from streampipe.sources.push import PushSource
-    from streampipe.sources.spec import Source
+    from streampipe.sources.resolve import Source
     from streampipe.training.dataset import FrameDataset
     from streampipe.training.pack import Pack
     from streampipe.training.single import Preprocess
@@ -26,13 +26,13 @@ _HOMES = {
     "Event": "runtime.events",
     "Frame": "frame",
     "FrameDataset": "training.dataset",
-    "Grid": "config",
+    "Grid": "options.pipeline",
     "Pack": "training.pack",
     "Pipeline": "pipeline",
     "Preprocess": "training.single",
     "PushSource": "sources.push",
     "Report": "reporting.report",
-    "Source": "sources.spec",
+    "Source": "sources.resolve",
 }
 
 __all__ = [

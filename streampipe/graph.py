@@ -16,29 +16,31 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from streampipe import files, machine, process
-from streampipe.cache import Cache
-from streampipe.clock import Clock
-from streampipe.config import Options
-from streampipe.devices import make_decoders, make_preprocessor
+from streampipe.batch.batcher import Assembler
+from streampipe.budgets.limits import Budgets
+from streampipe.budgets.meter import Meter
+from streampipe.cli import process
 from streampipe.errors import SourceError
 from streampipe.frame import Batch
+from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
+from streampipe.preprocess.devices import make_decoders, make_preprocessor
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
-from streampipe.runtime.assembler import Assembler
-from streampipe.runtime.budgets import Budgets
+from streampipe.runtime import machine
+from streampipe.runtime.call_thread import Errands
 from streampipe.runtime.channel import Aborted
-from streampipe.runtime.errands import Errands
+from streampipe.runtime.clock import Clock
+from streampipe.runtime.cores import usable_cores
 from streampipe.runtime.events import Subscribers
-from streampipe.runtime.item import Track
-from streampipe.runtime.limits import usable_cores
-from streampipe.runtime.meter import Meter
+from streampipe.runtime.state import Track
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.saving.saver import Saver
-from streampipe.sources.rig import Rig
-from streampipe.sources.spec import Entry
-from streampipe.sources.switchboard import Switchboard
+from streampipe.sources.cache import Cache
+from streampipe.sources.context import Rig
+from streampipe.sources.registry import Switchboard
+from streampipe.sources.resolve import Entry
+from streampipe.storage import files
 
 T = TypeVar("T")
 

@@ -6,16 +6,16 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
-from streampipe import process
-from streampipe.checks import from_mapping
-from streampipe.clock import Clock
-from streampipe.config import Options
+from streampipe.budgets.limits import STAGES, Budget, parse_budget
+from streampipe.cli import process
 from streampipe.errors import ConfigError, SourceError, bad_choice
+from streampipe.options.checks import from_mapping
+from streampipe.options.pipeline import Options
 from streampipe.reporting.report import Report
-from streampipe.runtime.budgets import STAGES, Budget, parse_budget
+from streampipe.runtime.clock import Clock
 from streampipe.runtime.events import Event
-from streampipe.runtime.item import Track
-from streampipe.sources.spec import resolve
+from streampipe.runtime.state import Track
+from streampipe.sources.resolve import resolve
 
 if TYPE_CHECKING:
     import asyncio
@@ -49,7 +49,7 @@ class Pipeline:
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:
         """Sources and options from a TOML file. Options given here win."""
-        from streampipe.config_file import read_config
+        from streampipe.options.config_file import read_config
 
         sources, stored, _ = read_config(path)
         return cls(sources, **(stored | options))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import streampipe
-from streampipe.clock import Clock
+from streampipe.runtime.clock import Clock
 from tools.clips import number_in
 
 ROOT = Path(__file__).parents[1]

@@ -13,8 +13,8 @@ from torchvision import models
 from torchvision.ops import box_iou
 
 import streampipe
-from streampipe.config_file import read_config
-from streampipe.models import prepare
+from streampipe.inference.models import prepare
+from streampipe.options.config_file import read_config
 from tests.support import ROOT, SAMPLE, command, needs_module
 
 pytestmark = pytest.mark.slow

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import streampipe
-from streampipe.sources.tasks import AHEAD_BYTES
+from streampipe.sources.file.workers import AHEAD_BYTES
 from tests.support import RAW, SAMPLE, adds_up, numbers, play
 from tools.cameras import wait_until
 from tools.clips import number_in, numbered

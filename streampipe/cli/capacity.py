@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from streampipe import checks
+from streampipe.budgets.limits import Budget
 from streampipe.cli import options as flags
 from streampipe.cli.console import say
 from streampipe.errors import ConfigError
-from streampipe.runtime.budgets import Budget
+from streampipe.options import checks
 
 
 def capacity(
@@ -32,8 +32,8 @@ def capacity(
 ) -> None:
     """Find how many such cameras this machine holds within a total budget (default: 100ms)."""
     options = flags.given(locals())
-    from streampipe.config import Options
-    from streampipe.sources.spec import Source, resolve
+    from streampipe.options.pipeline import Options
+    from streampipe.sources.resolve import Source, resolve
 
     checks.positive("seconds", seconds), checks.whole(1, 1024)("most", most)
     given = options.get("budgets", {})
@@ -42,8 +42,8 @@ def capacity(
     entry, *others = resolve(source, Options(**options))
     if others or entry.kind in ("images", "pack") or source == "-":
         raise ConfigError(f"{entry.label}: capacity needs one video file or one camera's URL")
-    from streampipe.capacity import Trial, search, try_cameras
-    from streampipe.models import prepare
+    from streampipe.cli.capacity_search import Trial, search, try_cameras
+    from streampipe.inference.models import prepare
 
     def run(cameras: int, length_s: float) -> Trial:
         trial = try_cameras(Source(entry.location, loop=entry.kind == "video"), cameras, length_s, options, detector)

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from streampipe.errors import BudgetExceeded, ConfigError
-from streampipe.sources import urls
-from streampipe.text import printable
+from streampipe.options import urls
+from streampipe.runtime.text import printable
 
 if TYPE_CHECKING:
     from streampipe.frame import Batch

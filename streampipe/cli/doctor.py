@@ -20,7 +20,7 @@ def _check(ok: bool, detail: str, fix: str) -> dict[str, Any]:
 def _gpu_checks() -> dict[str, Any]:
     import torch
 
-    from streampipe.machine import version_of
+    from streampipe.runtime.machine import version_of
 
     cards = (
         [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
@@ -47,9 +47,9 @@ def _gpu_checks() -> dict[str, Any]:
 def _examine() -> dict[str, Any]:
     import av
 
-    from streampipe.machine import processor, version_of
-    from streampipe.runtime.limits import usable_cores
-    from streampipe.sources.images import turbojpeg
+    from streampipe.decode.images import turbojpeg
+    from streampipe.runtime.cores import usable_cores
+    from streampipe.runtime.machine import processor, version_of
 
     wheels = [f"{name} {version_of(name)}" for name in _OPENCV_WHEELS if version_of(name)]
     keep_one = (

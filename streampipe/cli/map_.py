@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from streampipe import checks
 from streampipe.cli import options as flags
 from streampipe.cli.console import progress_bar, say
 from streampipe.errors import SourceError
+from streampipe.options import checks
 
 
 def map_archive(
@@ -37,7 +37,7 @@ def map_archive(
 ) -> None:
     """Run a detector over an archive with Ray, and write Parquet."""
     options = flags.given(locals() | {"output": None})
-    from streampipe.config import Options
+    from streampipe.options.pipeline import Options
     from streampipe.ray import require_ray
     from streampipe.ray.cluster import connect
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from streampipe.config import Options
-from streampipe.runtime.budgets import ACTIONS, parse_budgets
+from streampipe.budgets.limits import ACTIONS, parse_budgets
+from streampipe.options.pipeline import Options
 
 
 def _flag(name: str, text: str, *names: str, metavar: str | None = None) -> Any:

@@ -25,9 +25,9 @@ def pack(
 ) -> None:
     """Decode once: store resized uint8 frames in a form that NumPy can memory-map."""
     options = flags.given(locals() | {"output": None})
-    from streampipe.config import Options
-    from streampipe.pack_format import check_free
-    from streampipe.sources.spec import resolve
+    from streampipe.options.pipeline import Options
+    from streampipe.sources.resolve import resolve
+    from streampipe.storage.pack_format import check_free
 
     entries = resolve(sources or [], Options(**options))
     for entry in entries:

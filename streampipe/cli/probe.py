@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from streampipe.cli import options as flags
-from streampipe.text import printable
+from streampipe.runtime.text import printable
 
 
 def _lines(facts: dict[str, Any]) -> dict[str, str]:
@@ -45,9 +45,9 @@ def probe(
 ) -> None:
     """Say what a source is, and how it will be read."""
     options = flags.given(locals())
-    from streampipe.config import Options
+    from streampipe.options.pipeline import Options
     from streampipe.sources.probing import examine
-    from streampipe.sources.spec import resolve
+    from streampipe.sources.resolve import resolve
 
     checked = Options(**options)
     found = [examine(entry, checked) for entry in resolve(source, checked)]

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from streampipe import checks, files, process
+from streampipe.budgets.limits import parse_budgets
 from streampipe.cli import options as flags
+from streampipe.cli import process
 from streampipe.cli.console import exit_code, progress_bar, say, show_logs, with_progress
-from streampipe.config import Grid, Options
 from streampipe.errors import ConfigError, StreamPipeError
+from streampipe.options import checks
+from streampipe.options.pipeline import Grid, Options
 from streampipe.reporting.report import Report, check_report_path
-from streampipe.runtime.budgets import parse_budgets
+from streampipe.storage import files
 
 if TYPE_CHECKING:
-    from streampipe.sources.spec import Entry
+    from streampipe.sources.resolve import Entry
 
 _CONTACT_SHEET = Grid(tile=320, every_s=1)
 
@@ -77,8 +79,8 @@ def run(
     """Turn sources into tensors, and report where the time and the frames went."""
     options = flags.given(locals())
     own: dict[str, Any] = {}
-    from streampipe.config_file import read_config
-    from streampipe.sources.spec import resolve
+    from streampipe.options.config_file import read_config
+    from streampipe.sources.resolve import resolve
 
     named: list[Any] = list(sources or [])
     if config:
@@ -131,7 +133,7 @@ def _run_here(
     entries: list["Entry"], options: dict[str, Any], name: str | None, threshold: float | None
 ) -> tuple[Report, BaseException | None]:
     with process.loading():
-        from streampipe.models import consume, prepare
+        from streampipe.inference.models import consume, prepare
         from streampipe.pipeline import Pipeline
 
     model, options = prepare(name, threshold, options)

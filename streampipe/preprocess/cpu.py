@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from streampipe.options.style import Style
 from streampipe.picture import Color, Format, Picture
 from streampipe.preprocess.color import tone_map
 from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel.convert import convert
-from streampipe.preprocess.kernel.lanes import LANES, aligned
 from streampipe.preprocess.kernel.program import STORAGE, Program
+from streampipe.preprocess.kernel.simd import LANES, aligned
 from streampipe.preprocess.kernel.windows import make_tables
 from streampipe.preprocess.plan import Plan, make_plan
-from streampipe.style import Style
 
 _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 

@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from streampipe.options.style import Style
 from streampipe.picture import Format
 from streampipe.preprocess.color import ToneMap, channel_matrix, tone_map
 from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.taps import Taps, make_taps
-from streampipe.style import Style
 
 
 @dataclass(frozen=True, eq=False)

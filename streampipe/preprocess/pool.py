@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from streampipe.preprocess.kernel.lanes import aligned
 from streampipe.preprocess.kernel.program import STORAGE
+from streampipe.preprocess.kernel.simd import aligned
 
 _MOST_IDLE, _MOST_IDLE_BYTES = 64, 256 << 20
 _STORAGE = {name: np.dtype(kind) for name, kind in STORAGE.items()}

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streampipe.preprocess import jit
 from streampipe.preprocess.geometry import Axis
+from streampipe.preprocess.kernel import jit
 
 _NO_WEIGHT = 1e-7
 

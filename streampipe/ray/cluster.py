@@ -16,7 +16,7 @@ def connect(address: str | None) -> Any:
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Despite its name, this keeps Ray on loopback.
     import ray
 
-    from streampipe.runtime.limits import usable_cores
+    from streampipe.runtime.cores import usable_cores
 
     here = {} if address else {"num_cpus": usable_cores(), "include_dashboard": False}
     try:

@@ -13,8 +13,8 @@ from streampipe.reporting.merge import merge
 from streampipe.reporting.report import Report
 from streampipe.runtime.events import log
 from streampipe.runtime.supervisor import Supervisor
-from streampipe.sources.spec import Entry
-from streampipe.text import file_stem
+from streampipe.runtime.text import file_stem
+from streampipe.sources.resolve import Entry
 
 _POLL_S = 1.0
 _STOP_S = 60.0
@@ -34,7 +34,7 @@ class _Crew:
         self._supervisor.start("fleet", lambda: self._run(entries, options, model, threshold))
 
     def _run(self, entries: list[Entry], options: dict[str, Any], name: str | None, threshold: float | None) -> None:
-        from streampipe.models import consume, prepare
+        from streampipe.inference.models import consume, prepare
         from streampipe.pipeline import Pipeline
 
         try:

@@ -14,16 +14,16 @@ from typing import Any
 import ray
 import torch
 
-from streampipe.checks import from_mapping
-from streampipe.config import Options
 from streampipe.errors import SourceError, StreamPipeError
-from streampipe.models import THRESHOLD, Model, prepare
+from streampipe.inference.models import THRESHOLD, Model, prepare
+from streampipe.options.checks import from_mapping
+from streampipe.options.pipeline import Options
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
-from streampipe.ray.results import Results, row_of, to_parquet
+from streampipe.ray.map_folder import Results, row_of, to_parquet
 from streampipe.ray.storage import cut, opened
 from streampipe.saving.annotations import make_shots
-from streampipe.sources.spec import Entry
+from streampipe.sources.resolve import Entry
 
 _CHANGE_ROWS = (
     "size",

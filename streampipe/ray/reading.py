@@ -11,12 +11,12 @@ from ray.data import Datasource, ReadTask
 from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
-from streampipe.config import for_dataset
 from streampipe.errors import ConfigError
+from streampipe.options.pipeline import for_dataset
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
 from streampipe.ray.storage import cut, list_entries, opened, state_of
-from streampipe.sources.spec import Entry
+from streampipe.sources.resolve import Entry
 
 _TASKS_PER_CORE = 4
 _LEAST_FRAMES, _MOST_BYTES = 60, 128 << 20  # in one part of a file

@@ -14,13 +14,13 @@ from typing import Any
 import pyarrow
 import pyarrow.fs
 
-from streampipe.config import Options
+from streampipe.decode.container import open_video
 from streampipe.errors import ConfigError, SourceError
-from streampipe.sources import urls
-from streampipe.sources.container import open_video
-from streampipe.sources.parts import Slice, cut_video
-from streampipe.sources.planner import Planner
-from streampipe.sources.spec import CAMERA_SCHEMES, WEB_SCHEMES, Entry, Source, collection, resolve
+from streampipe.options import urls
+from streampipe.options.pipeline import Options
+from streampipe.sources.file.planner import Planner
+from streampipe.sources.file.shards import Slice, cut_video
+from streampipe.sources.resolve import CAMERA_SCHEMES, WEB_SCHEMES, Entry, Source, collection, resolve
 
 _READ_BYTES = 4 << 20
 

@@ -11,7 +11,7 @@ import numpy as np
 from streampipe.reporting.histograms import Histograms
 from streampipe.reporting.history import History
 from streampipe.runtime.events import Event
-from streampipe.runtime.item import Item, Span
+from streampipe.runtime.state import Item, Span
 
 _SLOWEST = 10
 _EVENTS = 1000

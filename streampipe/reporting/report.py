@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from streampipe import files
 from streampipe.errors import ConfigError, SourceError
 from streampipe.reporting.stored import check_stored
+from streampipe.storage import files
 
 FORMATS = (".json", ".html")
 _NUMBER_LIST = re.compile(r"\[\n[\s\d.,enul+-]+\]")

@@ -4,13 +4,13 @@ import dataclasses
 import math
 from typing import Any
 
+from streampipe.budgets.limits import STAGES
+from streampipe.budgets.meter import Meter
 from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.stored import VERSION, empty_sections
 from streampipe.reporting.verdict import add_verdict
-from streampipe.runtime.budgets import STAGES
-from streampipe.runtime.item import Track
-from streampipe.runtime.meter import Meter
+from streampipe.runtime.state import Track
 
 Json = dict[str, Any]
 

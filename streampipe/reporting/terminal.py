@@ -9,7 +9,7 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from streampipe.text import printable
+from streampipe.runtime.text import printable
 
 _MOST_SOURCES = 24
 

@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from streampipe import files
+from streampipe.budgets.limits import STAGES
 from streampipe.reporting.recorder import Recorder
-from streampipe.runtime.budgets import STAGES
+from streampipe.storage import files
 
 _NAMES = {"total": "hand-over"}
 

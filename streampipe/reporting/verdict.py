@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from streampipe.runtime.budgets import STAGES
+from streampipe.budgets.limits import STAGES
 
 Json = dict[str, Any]
 

@@ -10,11 +10,11 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from streampipe.options.style import Style
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import Axis, Placement
 from streampipe.saving.annotations import Shot
 from streampipe.saving.lettering import lettered
-from streampipe.style import Style
 
 Rgb = tuple[int, int, int]
 Image = NDArray[np.uint8]

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 import torchvision.utils
 
-from streampipe import files
-from streampipe.config import Grid
 from streampipe.frame import Frame
+from streampipe.options.pipeline import Grid
 from streampipe.preprocess.geometry import place
+from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import Shot
 from streampipe.saving.drawing import Image, Surface, annotated, draw_caption
 from streampipe.saving.sink import Sink
-from streampipe.text import file_stem
+from streampipe.storage import files
 
 _MOST_TILES_BY_TIME = 120
 _MOST_PIXELS = 40_000_000  # in one grid, which ``save_image`` holds twice as floats

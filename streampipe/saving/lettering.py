@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from streampipe.text import printable
+from streampipe.runtime.text import printable
 
 _LONGEST = 80
 _FONT = cv2.FONT_HERSHEY_SIMPLEX

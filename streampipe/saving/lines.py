@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from streampipe import files
 from streampipe.saving.annotations import Shot
 from streampipe.saving.sink import Sink
+from streampipe.storage import files
 
 
 def _finite(value: Any) -> Any:

@@ -5,16 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from streampipe import files
-from streampipe.config import Options
+from streampipe.budgets.meter import Meter
 from streampipe.errors import BudgetExceeded, ConfigError
+from streampipe.options.pipeline import Options
 from streampipe.preprocess.cpu import compile_kernel
 from streampipe.runtime.channel import Aborted, Channel
-from streampipe.runtime.item import Track
-from streampipe.runtime.meter import Meter
+from streampipe.runtime.state import Track
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.saving.annotations import Shot
 from streampipe.saving.sink import Sink
+from streampipe.storage import files
 
 # A queued frame holds its full-size planes.
 _QUEUE_BYTES = 128 << 20

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import cv2
 
-from streampipe import files
 from streampipe.errors import OutputError
 from streampipe.preprocess.geometry import place
+from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import Shot
 from streampipe.saving.drawing import annotated
 from streampipe.saving.sink import Sink
-from streampipe.text import file_stem
+from streampipe.storage import files
 
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 90)
 

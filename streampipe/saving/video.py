@@ -9,16 +9,16 @@ from typing import Any
 import av
 import numpy as np
 
-from streampipe import files
 from streampipe.errors import OutputError
 from streampipe.picture import Color, Format, Picture
 from streampipe.preprocess.color import from_rgb
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
+from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import Shot
 from streampipe.saving.drawing import YuvSurface, draw_boxes
 from streampipe.saving.sink import Sink
-from streampipe.text import file_stem
+from streampipe.storage import files
 
 ENCODER_OPTIONS = {"preset": "veryfast", "crf": "23", "g": "60", "bf": "0"}
 # Each half second is written out whole and needs no index at the end, so a killed process leaves a file that plays.

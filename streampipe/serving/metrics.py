@@ -9,7 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from streampipe.reporting import histograms
-from streampipe.text import encodable
+from streampipe.runtime.text import encodable
 
 _BOUNDS_MS = (0.5, 1, 2, 5, 10, 20, 33, 50, 67, 100, 200, 500, 1000, 5000)
 _COUNTERS = {

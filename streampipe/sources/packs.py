@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from streampipe.pack_format import PackReader
+from streampipe.batch.queues import Lane
+from streampipe.decode.timeline import Rate, Sampler
 from streampipe.picture import Color, Format, Picture
-from streampipe.runtime.inlets import Lane
-from streampipe.runtime.item import Track
-from streampipe.sources.rig import Rig
-from streampipe.sources.spec import Entry
-from streampipe.sources.tasks import Submit, Worker
-from streampipe.sources.timeline import Rate, Sampler
+from streampipe.runtime.state import Track
+from streampipe.sources.context import Rig
+from streampipe.sources.file.workers import Submit, Worker
+from streampipe.sources.resolve import Entry
+from streampipe.storage.pack_format import PackReader
 
 _CHUNK = 64
 

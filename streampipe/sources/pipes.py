@@ -7,10 +7,10 @@ import tempfile
 from collections import deque
 from typing import IO, Any
 
-from streampipe.clock import Clock
+from streampipe.decode.container import Video
 from streampipe.errors import SourceError
-from streampipe.sources.container import Video
-from streampipe.sources.spec import Entry
+from streampipe.runtime.clock import Clock
+from streampipe.sources.resolve import Entry
 
 _HEAD_BYTES = 4096
 _WATCH_S = 0.6  # how long a stream must keep to real time to count as a camera

@@ -4,22 +4,22 @@ import time
 from itertools import pairwise
 from typing import Any
 
-from streampipe.clock import Clock
-from streampipe.config import Options
+from streampipe.decode.bitstream import EntryPoint
+from streampipe.decode.container import Video, open_video
+from streampipe.decode.decoder import Decoded, Decoder
+from streampipe.decode.images import read_image
+from streampipe.decode.pictures import MATRICES, storage_of
+from streampipe.decode.timeline import Rate
 from streampipe.errors import SourceError
-from streampipe.pack_format import PackReader
+from streampipe.options.pipeline import Options
 from streampipe.picture import Format
+from streampipe.runtime.clock import Clock
 from streampipe.sources import pipes
-from streampipe.sources.bitstream import EntryPoint
-from streampipe.sources.container import Video, open_video
-from streampipe.sources.decoder import Decoded, Decoder
-from streampipe.sources.groups import Group, read_groups
-from streampipe.sources.images import read_image
+from streampipe.sources.file.gops import Group, read_groups
+from streampipe.sources.file.workers import fits_ahead
 from streampipe.sources.packs import stored_picture
-from streampipe.sources.pictures import MATRICES, storage_of
-from streampipe.sources.spec import Entry
-from streampipe.sources.tasks import fits_ahead
-from streampipe.sources.timeline import Rate
+from streampipe.sources.resolve import Entry
+from streampipe.storage.pack_format import PackReader
 
 _MOST_FRAMES = 3000
 _MOST_S = 4.0

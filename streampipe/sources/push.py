@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from streampipe.checks import one_of
 from streampipe.errors import ConfigError
+from streampipe.options.checks import one_of
 
 Arrival = tuple[Any, float | None]  # a picture, and its time if the application gave one
 
@@ -26,7 +26,7 @@ class PushSource:
         """The array is copied, so its memory may be used again at once."""
         import numpy as np
 
-        from streampipe.sources.arrays import from_array
+        from streampipe.preprocess.arrays import from_array
 
         picture = from_array(
             np.array(np.asarray(array.cpu() if hasattr(array, "cpu") else array), order="C"), self._order

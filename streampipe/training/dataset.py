@@ -10,13 +10,13 @@ from typing import Any
 
 import torch
 
-from streampipe.checks import whole
-from streampipe.config import for_dataset
 from streampipe.errors import ConfigError, SourceError
+from streampipe.options.checks import whole
+from streampipe.options.pipeline import for_dataset
 from streampipe.pipeline import Pipeline
-from streampipe.runtime.limits import usable_cores
-from streampipe.sources.parts import EveryNth
-from streampipe.sources.spec import Entry, resolve
+from streampipe.runtime.cores import usable_cores
+from streampipe.sources.file.shards import EveryNth
+from streampipe.sources.resolve import Entry, resolve
 from streampipe.training.samples import Sample
 
 _SHUFFLE_BYTES = 256 << 20

@@ -10,9 +10,9 @@ import torch
 
 from streampipe.errors import SourceError
 from streampipe.frame import Batch
-from streampipe.pack_format import PackReader, PackWriter, check_free
 from streampipe.pipeline import Pipeline
 from streampipe.sources.packs import stored_picture
+from streampipe.storage.pack_format import PackReader, PackWriter, check_free
 from streampipe.training.single import Preprocess
 
 STORED: dict[str, Any] = {"dtype": "uint8", "layout": "hwc", "batch_size": 8, "pin_memory": False}

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from streampipe.checks import from_mapping
-from streampipe.config import TensorOptions
-from streampipe.devices import make_preprocessor
 from streampipe.errors import ConfigError
 from streampipe.frame import Batch
+from streampipe.options.checks import from_mapping
+from streampipe.options.pipeline import TensorOptions
 from streampipe.picture import Picture
-from streampipe.preprocess.canvas import Preprocessor
-from streampipe.runtime.item import Item, Track
-from streampipe.sources.arrays import from_array, from_planar
+from streampipe.preprocess.arrays import from_array, from_planar
+from streampipe.preprocess.buffers import Preprocessor
+from streampipe.preprocess.devices import make_preprocessor
+from streampipe.runtime.state import Item, Track
 
 _TRACK = Track("image")
 

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from streampipe.capacity import Trial, search
+from streampipe.cli.capacity_search import Trial, search
 from tests.support import SAMPLE, adds_up, command, ffmpeg
 from tools.cameras import free_port, wait_until
 

@@ -9,7 +9,7 @@ import torch
 from torchvision.transforms import v2
 
 import streampipe
-from tests.sources.test_decoding import KINDS
+from tests.sources.file.test_decoding import KINDS
 from tests.support import RAW, SAMPLE, numbers, play
 from tools.clips import number_in
 
@@ -106,7 +106,9 @@ def test_gpu_memory_is_flat():
 def test_importing_starts_no_context_and_a_card_touches_no_other():
     code = f"""
 import torch, streampipe
-from streampipe import Pipeline, Preprocess, FrameDataset
+from streampipe import Pipeline
+from streampipe import Preprocess
+from streampipe import FrameDataset
 assert not torch.cuda.is_initialized()
 last = torch.cuda.device_count() - 1
 assert all(batch.tensor.device.index == last for batch in Pipeline({str(SAMPLE)!r}, device=f"cuda:{{last}}"))

@@ -11,13 +11,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streampipe
-from streampipe.gpu.canvas import DevicePreprocessor
-from streampipe.preprocess.canvas import Fitting
+from streampipe.decode.decoder import Decoder
+from streampipe.preprocess.buffers import Fitting
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
+from streampipe.preprocess.gpu import DevicePreprocessor
 from streampipe.preprocess.plan import make_plan
-from streampipe.sources.decoder import Decoder
-from streampipe.sources.rig import Decoders
+from streampipe.sources.context import Decoders
 from tests.preprocess.cases import as_tensors, levels_apart, pictures, styles
 from tests.support import needs_module, numbers, play
 
@@ -28,7 +28,7 @@ DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device(
 @given(st.lists(pictures(largest=40), min_size=1, max_size=3), styles(), st.sampled_from(["letterbox", "crop"]))
 def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, style, fit):
     needs_module("triton")
-    from streampipe.gpu import kernel
+    from streampipe.preprocess import gpu_kernel as kernel
 
     batch = [
         each for each in batch if style.channels != "stored" or each.format.components == batch[0].format.components
@@ -46,7 +46,7 @@ def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, styl
 def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, monkeypatch, triton):
     if triton:
         needs_module("triton")
-        from streampipe.gpu import kernel
+        from streampipe.preprocess import gpu_kernel as kernel
 
         def convert(*arguments, lock=threading.Lock(), convert=kernel.convert):  # noqa: B008
             with lock:  # The interpreter can run only one launch at a time.
@@ -92,7 +92,7 @@ def test_the_kernel_compiles_for_a_real_card():
     code = """
 import triton
 from triton.backends.compiler import GPUTarget
-from streampipe.gpu.kernel import _convert
+from streampipe.preprocess.gpu_kernel import _convert
 for out, channels, planar in ("*fp32", 3, True), ("*bf16", 4, False), ("*u8", 1, True):
     constants = {"CHANNELS": channels, "PLANAR": planar, "ROUND": 0.5, "BLOCK": 256}
     types = {"rows": "*i64", "out": out, "height": "i32", "width": "i32"} | dict.fromkeys(constants, "constexpr")

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from hypothesis import strategies as st
 
+from streampipe.options.style import NORMALIZATIONS, Style
 from streampipe.picture import Color, Format, Orientation, Picture
 from streampipe.preprocess.geometry import place
 from streampipe.preprocess.plan import make_plan
-from streampipe.style import NORMALIZATIONS, Style
 
 STORAGES = [
     *(("yuv", (1, 1, 1), subsampling) for subsampling in [(2, 2), (1, 2), (1, 1), (1, 4)]),

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 import streampipe
 from streampipe.frame import Frame
+from streampipe.options.style import Style
 from streampipe.picture import Color, Format, Orientation, Picture
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
-from streampipe.style import Style
 from tests.support import RAW, play
 
 

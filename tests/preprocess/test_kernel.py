@@ -145,7 +145,7 @@ def test_real_footage_agrees_with_the_ffmpeg_program(corpus):
 def run_kernel_with(**variables):
     code = (
         "import numpy as n, streampipe.preprocess.cpu as c, "
-        "streampipe.preprocess.geometry as g, streampipe.sources.arrays as a;"
+        "streampipe.preprocess.geometry as g, streampipe.preprocess.arrays as a;"
     )
     code += (
         "print(c.render(a.from_array(n.arange(0, 240, 2, 'u1').reshape(2, "

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streampipe
-from streampipe.preprocess import canvas
+from streampipe.decode.decoder import Decoder
+from streampipe.preprocess import buffers
 from streampipe.reporting import compare
 from streampipe.reporting.merge import merge
 from streampipe.saving.grids import GridSink
-from streampipe.sources.decoder import Decoder
-from tests.runtime.rig import Rig
+from tests.budgets.simulation import Rig
 from tests.support import play
 
 
@@ -76,8 +76,8 @@ def test_a_bottleneck_planted_in_a_real_run_is_named(short, tmp_path, monkeypatc
 
     places = {
         "decode": (Decoder, "_decode"),
-        "preprocess": (canvas._CpuCanvas, "prepare"),
-        "transfer": (canvas.Canvas, "finish"),
+        "preprocess": (buffers._CpuCanvas, "prepare"),
+        "transfer": (buffers.Canvas, "finish"),
         "save": (GridSink, "write"),
     }
     if stage in places:

@@ -240,7 +240,7 @@ def test_a_full_disk_is_a_clear_error_and_leaves_no_half_file(short, tmp_path, m
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 @pytest.mark.parametrize("name", ["a.mp4", "a.jsonl"])
 def test_a_full_disk_is_a_clear_error_for_streamed_files(short, tmp_path, monkeypatch, name):
-    monkeypatch.setattr("streampipe.files.create", lambda _: open("/dev/full", "wb", buffering=0))  # noqa: SIM115
+    monkeypatch.setattr("streampipe.storage.files.create", lambda _: open("/dev/full", "wb", buffering=0))  # noqa: SIM115
     with pytest.raises(streampipe.OutputError, match="no space left"):
         save_all(short, size=32, output=tmp_path / name)
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import streampipe
-from streampipe.sources import urls
+from streampipe.options import urls
 from tests.support import play
 
 

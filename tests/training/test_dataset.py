@@ -11,12 +11,12 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import streampipe
-from streampipe.config import Options
-from streampipe.sources.container import open_video
-from streampipe.sources.parts import EveryNth, cut_video
-from streampipe.sources.planner import Planner
-from streampipe.sources.spec import resolve
-from tests.sources.test_decoding import FRAMES, are_exact, kind  # noqa: F401
+from streampipe.decode.container import open_video
+from streampipe.options.pipeline import Options
+from streampipe.sources.file.planner import Planner
+from streampipe.sources.file.shards import EveryNth, cut_video
+from streampipe.sources.resolve import resolve
+from tests.sources.file.test_decoding import FRAMES, are_exact, kind  # noqa: F401
 from tests.support import RAW, play
 from tools.clips import number_in, numbered
 

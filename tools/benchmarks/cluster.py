@@ -9,7 +9,7 @@ from functools import partial
 import cv2
 
 import streampipe
-from streampipe.config import Options
+from streampipe.options.pipeline import Options
 from streampipe.ray.cluster import connect
 from tools.benchmarks.timing import race, run_parts, table
 from tools.benchmarks.video import ours

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import torch
 
-from streampipe.runtime.limits import usable_cores
+from streampipe.runtime.cores import usable_cores
 
 CORES = usable_cores()
 ROUGH_LEVELS = 15  # FFmpeg's quickest scaler shifts the picture by part of a pixel, which shows on sharp footage.

@@ -16,7 +16,7 @@ from torchvision import models
 from torchvision.utils import draw_bounding_boxes, save_image
 
 import streampipe
-from streampipe.runtime.item import Item, Track
+from streampipe.runtime.state import Item, Track
 from streampipe.saving.video import ENCODER_OPTIONS
 from tools.benchmarks import peers
 from tools.benchmarks.timing import race, run_parts, table

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from streampipe.preprocess import jit
-from streampipe.preprocess.kernel.lanes import LANES
+from streampipe.preprocess.kernel import jit
 from streampipe.preprocess.kernel.mixing import channel_of, tone_map
 from streampipe.preprocess.kernel.program import F32, STOP, WOVEN, Array, Memory, Program, row_of
 from streampipe.preprocess.kernel.resizing import resize_line
+from streampipe.preprocess.kernel.simd import LANES
 from streampipe.preprocess.kernel.writing import copy_row, stage_channel, write_band, write_channel, write_staged
 
 _BAND = 384  # lines of a rotated picture that are turned at a time

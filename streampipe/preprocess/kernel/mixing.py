@@ -4,11 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from streampipe.preprocess import jit
 from streampipe.preprocess.color import TABLE_STEPS, ToneMap
-from streampipe.preprocess.kernel import lanes
-from streampipe.preprocess.kernel.lanes import LANES, Lanes, load, splat, store
+from streampipe.preprocess.kernel import jit, simd
 from streampipe.preprocess.kernel.program import F32, Array, Program, address_of, row_of
+from streampipe.preprocess.kernel.simd import LANES, Lanes, load, splat, store
 
 Channel = tuple[Any, ...]
 
@@ -17,7 +16,7 @@ Channel = tuple[Any, ...]
 def _mix(row: tuple[float, float, float, float], a: Lanes, b: Lanes, c: Lanes, black: float, white: float) -> Lanes:
     """One row of a colour matrix, clamped."""
     mixed = splat(row[3]) + splat(row[0]) * a + splat(row[1]) * b + splat(row[2]) * c
-    return lanes.smaller(lanes.larger(mixed, splat(black)), splat(white))
+    return simd.smaller(simd.larger(mixed, splat(black)), splat(white))
 
 
 @jit.inline
@@ -37,14 +36,14 @@ def _mix_all(matrix: Array, a: Lanes, b: Lanes, c: Lanes) -> tuple[Lanes, Lanes,
 
 @jit.inline
 def _through(table: Array, position: Lanes) -> Lanes:
-    return lanes.look_up(table.ctypes.data, lanes.smaller(position, splat(1)) * splat(TABLE_STEPS) + splat(0.5))
+    return simd.look_up(table.ctypes.data, simd.smaller(position, splat(1)) * splat(TABLE_STEPS) + splat(0.5))
 
 
 @jit.inline
 def _between(table: Array, position: Lanes) -> Lanes:
     position = position * splat(TABLE_STEPS)
-    below, above = lanes.look_up(table.ctypes.data, position), lanes.look_up(table.ctypes.data + 4, position)
-    return below + lanes.fraction(position) * (above + splat(-1) * below)
+    below, above = simd.look_up(table.ctypes.data, position), simd.look_up(table.ctypes.data + 4, position)
+    return below + simd.fraction(position) * (above + splat(-1) * below)
 
 
 @jit.step
@@ -54,10 +53,10 @@ def tone_map(lines: Array, tone: ToneMap) -> None:
     for x in range(address_of(lines), address_of(lines) + pitch, 4 * LANES):
         r, g, b = _mix_all(tone.to_rgb, load(x), load(x + pitch), load(x + 2 * pitch))
         r, g, b = _mix_all(tone.gamut, _between(tone.light, r), _between(tone.light, g), _between(tone.light, b))
-        gain = _through(tone.gain, lanes.root(lanes.larger(lanes.larger(r, g), b)))
-        store(x, _through(tone.signal, lanes.root(r * gain)))
-        store(x + pitch, _through(tone.signal, lanes.root(g * gain)))
-        store(x + 2 * pitch, _through(tone.signal, lanes.root(b * gain)))
+        gain = _through(tone.gain, simd.root(simd.larger(simd.larger(r, g), b)))
+        store(x, _through(tone.signal, simd.root(r * gain)))
+        store(x + pitch, _through(tone.signal, simd.root(g * gain)))
+        store(x + 2 * pitch, _through(tone.signal, simd.root(b * gain)))
 
 
 @jit.inline

@@ -4,15 +4,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampipe.preprocess import jit
 from streampipe.preprocess.color import ToneMap
+from streampipe.preprocess.kernel import jit
 from streampipe.preprocess.taps import Taps
 
 Array = np.ndarray[Any, Any]
 Memory = tuple[int, int, int, int, int, int]  # the address and the bytes per row of up to three planes
 F32 = np.float32
 
-# The array types that carry each tensor type; see ``lanes.put``.
+# The array types that carry each tensor type; see ``simd.put``.
 STORAGE = {"float32": np.float32, "uint8": np.uint8, "float16": np.uint16, "bfloat16": np.int16}
 
 # The columns of ``Program.components``. Samples START to STOP of a row are what the horizontal filter reads,

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from streampipe.preprocess import jit
-from streampipe.preprocess.kernel import lanes
-from streampipe.preprocess.kernel.lanes import LANES, Lanes, load, put, splat, store
+from streampipe.preprocess.kernel import jit, simd
 from streampipe.preprocess.kernel.program import (
     F32,
     FIRST_ROUND,
@@ -24,21 +22,22 @@ from streampipe.preprocess.kernel.program import (
     address_of,
     row_of,
 )
+from streampipe.preprocess.kernel.simd import LANES, Lanes, load, put, splat, store
 
 # The upper row, the bytes to the lower, a row to fetch, the filter's table, the lower row's share, and 1 / GAIN.
 Rows = tuple[int, int, int, int, float, float]
 Pad = tuple[Array, int, float]  # the tensor, where a row of padding begins in it (or -1), and its value
-_ROUND_BYTES = lanes.ROUND.itemsize
+_ROUND_BYTES = simd.ROUND.itemsize
 
 
 @jit.inline
 def _samples(address: int, size: int) -> Lanes:
-    return lanes.load_bytes(address) if size == 1 else lanes.load_words(address) if size == 2 else load(address)
+    return simd.load_bytes(address) if size == 1 else simd.load_words(address) if size == 2 else load(address)
 
 
 @jit.inline
 def _store_words(address: int, value: Lanes) -> None:
-    lanes.store_words(address, lanes.smaller(lanes.larger(value + splat(0.5), splat(0)), splat(65535)))
+    simd.store_words(address, simd.smaller(simd.larger(value + splat(0.5), splat(0)), splat(65535)))
 
 
 @jit.inline
@@ -50,7 +49,7 @@ def _blend(target: int, rows: tuple[int, int, int], weights: Array, component: A
         for t in range(len(weights)):
             at_x = at_x + splat(weights[t]) * _samples(row + x * size, size)
             at_z = at_z + splat(weights[t]) * _samples(row + z * size, size)
-            lanes.prefetch(row + ahead + x * size)
+            simd.prefetch(row + ahead + x * size)
             row += stride
         _store_words(target + 2 * x, at_x * gain)
         _store_words(target + 2 * z, at_z * gain)
@@ -74,13 +73,13 @@ def _blend_rows(target: int, rows: tuple[int, int, int], weights: Array, compone
 @jit.inline
 def _filter(line: int, length: int, rows: Rows, rounds: Any, row_count: Any, pad: Pad) -> None:
     (upper, stride, later, table, share, unit), (out, position, grey) = rows, pad
-    high, low = splat((1 - share) * unit / lanes.WEIGHT_ONE), splat(share * unit / lanes.WEIGHT_ONE)
+    high, low = splat((1 - share) * unit / simd.WEIGHT_ONE), splat(share * unit / simd.WEIGHT_ONE)
     for x in range(0, length, LANES):
-        total = splat(lanes.SAMPLE_BIAS * unit)
+        total = splat(simd.SAMPLE_BIAS * unit)
         for _ in range(rounds):
-            total = total + high * lanes.weigh_pairs(upper, table, later)
+            total = total + high * simd.weigh_pairs(upper, table, later)
             if row_count == 2:
-                total = total + low * lanes.weigh_pairs(upper + stride, table, later + stride)
+                total = total + low * simd.weigh_pairs(upper + stride, table, later + stride)
             table += _ROUND_BYTES
         store(line + 4 * x, total)
         if position >= 0:
@@ -107,7 +106,7 @@ def _resize(line: int, length: int, rows: Rows, rounds: int, pad: Pad) -> None:
 @jit.step
 def _unweave(source: int, length: int, target: int, pitch: int) -> None:
     for x in range(0, length, LANES):
-        for k, vector in enumerate(lanes.load_woven(source + 16 * x)):
+        for k, vector in enumerate(simd.load_woven(source + 16 * x)):
             store(target + k * pitch + 4 * x, vector)
 
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from streampipe.preprocess import jit
-from streampipe.preprocess.kernel.lanes import LANES, ROUND, WEIGHT_ONE, WINDOW_BYTES
+from streampipe.preprocess.kernel import jit
+from streampipe.preprocess.kernel.simd import LANES, ROUND, WEIGHT_ONE, WINDOW_BYTES
 from streampipe.preprocess.taps import Taps
 
 _GROUP = 4

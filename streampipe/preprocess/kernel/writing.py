@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from streampipe.preprocess import jit
-from streampipe.preprocess.kernel import lanes
-from streampipe.preprocess.kernel.lanes import CACHE_LINE, LANES, load, put, put_first, splat, store
+from streampipe.preprocess.kernel import jit, simd
 from streampipe.preprocess.kernel.mixing import Channel, value_at
 from streampipe.preprocess.kernel.program import Array, Program, address_of, row_of
+from streampipe.preprocess.kernel.simd import CACHE_LINE, LANES, load, put, put_first, splat, store
 
 
 @jit.inline
 def _whole_lines(out: Array, position: int, length: int) -> tuple[Any, Any]:
     """The part of a row that whole, aligned vectors cover."""
-    start = min(-(address_of(out) // lanes.item_bytes(out) + position) % LANES, length)
+    start = min(-(address_of(out) // simd.item_bytes(out) + position) % LANES, length)
     return start, length - (length - start) % LANES
 
 
@@ -48,9 +47,9 @@ def copy_row(out: Array, position: int, length: int, source: int) -> None:
 def _weave(out: Array, position: int, length: int, rows: Any) -> None:
     stop = length - length % LANES
     for x in range(0, stop, LANES):
-        put(out, position + x * len(rows), lanes.load_each(rows, 4 * x))
+        put(out, position + x * len(rows), simd.load_each(rows, 4 * x))
     if stop < length:
-        put_first(out, position + stop * len(rows), lanes.load_each(rows, 4 * stop), length - stop)
+        put_first(out, position + stop * len(rows), simd.load_each(rows, 4 * stop), length - stop)
 
 
 @jit.step
@@ -80,7 +79,7 @@ def write_band(out: Array, band: Array, first: int, count: int, staged: Array, p
         for k in range(band.shape[1]):
             for y in range(0, count, 8):
                 source, target = row_of(band[y], k) + 4 * x, row_of(staged[0], k) + 4 * (left + first + y)
-                lanes.prefetch(source + 2 * CACHE_LINE + (x // 8 % 2 * 4) * band.strides[0])
-                lanes.transpose((source, band.strides[0]), (target, staged.strides[0]))
+                simd.prefetch(source + 2 * CACHE_LINE + (x // 8 % 2 * 4) * band.strides[0])
+                simd.transpose((source, band.strides[0]), (target, staged.strides[0]))
         for row in range(min(8, height - x)):
             write_staged(out, top + x + row, span, staged[row], left + width, program.grey)

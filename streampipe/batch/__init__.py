@@ -1,0 +1,1 @@
+"""The queues where decoded frames wait, and the batcher that empties them."""

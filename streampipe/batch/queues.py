@@ -1,0 +1,228 @@
+"""Where decoded frames wait for their place in a batch: all of them in order, or only the newest."""
+
+import math
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from streampipe.budgets.meter import Meter
+from streampipe.runtime.channel import Aborted
+from streampipe.runtime.state import Item, Track
+
+_MOST_BYTES_KEPT = 1 << 30  # by one camera, however long its budget
+
+
+class Inlet:
+    """Producers call ``put`` and ``close``; the assembler calls the rest with ``lock`` held."""
+
+    live = False
+    runs_ahead = False  # its frames may be prepared before the caller first asks
+
+    def __init__(self, lock: threading.Lock, wake: Callable[[], None], meter: Meter) -> None:
+        self._lock, self._wake, self._meter = lock, wake, meter
+        self._closed = self._aborted = False
+
+    def __len__(self) -> int:
+        raise NotImplementedError
+
+    def peek(self, now_s: float) -> Item | None:
+        """The next frame, even if it is not due yet."""
+        raise NotImplementedError
+
+    def pop(self) -> None:
+        raise NotImplementedError
+
+    @property
+    def pressing(self) -> bool:
+        """Whether its frames are worth waking a worker for, when the caller would soon get to them itself."""
+        return True
+
+    @property
+    def finished(self) -> bool:
+        return self._closed and not len(self)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._wake()
+
+    def abort(self) -> None:
+        """Give up what is waiting, and make producers stop."""
+        raise NotImplementedError
+
+
+class Allowance:
+    """How far one producer may run ahead, across all of its lanes."""
+
+    def __init__(self, lock: threading.Lock) -> None:
+        self.frames = self.nbytes = 0
+        self.most = 1, 1
+        self.waiting = False
+        self.room = threading.Condition(lock)
+
+    def is_under(self, share: float) -> bool:
+        return self.frames < share * self.most[0] and self.nbytes < share * self.most[1]
+
+    def release(self) -> None:
+        self.waiting = False
+        self.room.notify()
+
+
+class Lane:
+    """The frames of one stretch of a file."""
+
+    allowance: Allowance
+
+    def __init__(self) -> None:
+        self.items: deque[Item] = deque()
+        self.closed = False
+
+
+class Ordered(Inlet):
+    """Lanes are filled side by side and emptied one after another. Nothing is lost: producers wait.
+
+    If ``paced``, each frame is due at its video time, counted from when the first one could be handed over.
+    """
+
+    def __init__(self, lock: threading.Lock, wake: Callable[[], None], meter: Meter, *, paced: bool) -> None:
+        super().__init__(lock, wake, meter)
+        self.paced, self.runs_ahead = paced, not paced
+        self.epoch_s: float | None = None
+        self._lanes: deque[Lane] = deque()
+        self._count = 0
+        self._allowances: list[Allowance] = []
+
+    def __len__(self) -> int:
+        return self._count
+
+    @property
+    def pressing(self) -> bool:
+        return self.paced or (bool(self._lanes and self._lanes[0].items) and self._lanes[0].allowance.waiting)
+
+    @property
+    def finished(self) -> bool:
+        return self._closed and not self._lanes
+
+    def new_allowance(self) -> Allowance:
+        with self._lock:
+            self._allowances.append(Allowance(self._lock))
+            return self._allowances[-1]
+
+    def new_lane(self) -> Lane:
+        with self._lock:
+            if self._aborted:
+                raise Aborted
+            self._lanes.append(Lane())
+            return self._lanes[-1]
+
+    def put(self, lane: Lane, items: list[Item], allowance: Allowance, most_frames: int, most_bytes: int) -> None:
+        """Add frames, then wait until the producer holds less than its most."""
+        with self._lock:
+            if self._aborted:
+                raise Aborted
+            lane.allowance, allowance.most = allowance, (most_frames, most_bytes)
+            lane.items += items
+            allowance.frames += len(items)
+            allowance.nbytes += sum([item.nbytes for item in items])
+            self._count += len(items)
+            allowance.waiting = not allowance.is_under(1)
+            if lane is self._lanes[0]:
+                self._wake()
+            while allowance.waiting:
+                allowance.room.wait()
+
+    def close_lane(self, lane: Lane) -> None:
+        with self._lock:
+            lane.closed = True
+            self._advance()
+            self._wake()
+
+    def peek(self, now_s: float) -> Item | None:
+        if not self._lanes or not self._lanes[0].items:
+            return None
+        item = self._lanes[0].items[0]
+        if self.paced:
+            if self.epoch_s is None:
+                self.epoch_s = now_s - item.time_s
+            item.origin_s = self.epoch_s + item.time_s
+            item.ready_s = max(item.ready_s, item.origin_s)
+        return item
+
+    def pop(self) -> None:
+        lane = self._lanes[0]
+        allowance = lane.allowance
+        allowance.nbytes -= lane.items.popleft().nbytes
+        allowance.frames -= 1
+        self._count -= 1
+        if allowance.waiting and allowance.is_under(0.8):  # not for every single frame
+            allowance.release()
+        if not lane.items:
+            self._advance()
+
+    def abort(self) -> None:
+        with self._lock:
+            self._aborted = self._closed = True
+            self._lanes.clear()
+            self._count = 0
+            for allowance in self._allowances:
+                allowance.release()
+            self._wake()
+
+    def _advance(self) -> None:
+        while self._lanes and self._lanes[0].closed and not self._lanes[0].items:
+            self._lanes.popleft()
+
+
+class Newest(Inlet):
+    """One live source. Its producer never waits; frames that newer ones have overtaken are counted as stale.
+
+    An overtaken frame stays while it can still meet an explicit ``total`` budget. A camera's also stays for most of
+    a frame interval, so that two frames decoded back to back both reach a caller who keeps up.
+    """
+
+    live = True
+
+    def __init__(
+        self, lock: threading.Lock, wake: Callable[[], None], meter: Meter, track: Track, *, grace: float
+    ) -> None:
+        super().__init__(lock, wake, meter)
+        self._track, self._grace = track, grace
+        self._items: deque[Item] = deque()
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def put(self, item: Item) -> None:
+        with self._lock:
+            if self._aborted or self._closed:
+                raise Aborted
+            self._items.append(item)
+            self._trim(self._meter.clock.now(), self._meter.budgets.batch_size)
+            self._wake()
+
+    def peek(self, now_s: float) -> Item | None:
+        budgets = self._meter.budgets
+        self._trim(now_s, math.ceil(budgets.batch_size / budgets.sharing))  # this source's share of a batch
+        return self._items[0] if self._items else None
+
+    def pop(self) -> None:
+        self._items.popleft()
+
+    def abort(self) -> None:
+        with self._lock:
+            self._aborted = self._closed = True
+            self._items.clear()
+            self._wake()
+
+    def _trim(self, now_s: float, keep: int) -> None:
+        while len(self._items) > keep and not self._worth_keeping(self._items[0], now_s):
+            self._items.popleft()
+            self._meter.drop(self._track, "stale")
+
+    def _worth_keeping(self, item: Item, now_s: float) -> bool:
+        total = self._meter.budgets.explicit.get("total")
+        if total is None:
+            return now_s - item.ready_s < self._grace * self._track.interval_s
+        # The margin is for the preprocessing that is still to come.
+        can_meet = item.age_s(now_s) < total.seconds - min(total.seconds / 10, 0.010)
+        return can_meet and len(self._items) * item.nbytes < _MOST_BYTES_KEPT

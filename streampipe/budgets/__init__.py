@@ -1,0 +1,1 @@
+"""Counting frames, timing stages, and acting on latency budgets."""

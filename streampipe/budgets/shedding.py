@@ -1,0 +1,75 @@
+"""The ``degrade`` action: who gives up how much under overload, and when they get it back."""
+
+from collections.abc import Callable
+
+from streampipe.runtime.state import Track
+
+LEVELS = ("full rate", "half rate", "quarter rate, skipping non-reference frames", "keyframes only")
+SKIP_NON_REFERENCE, KEYFRAMES_ONLY = 2, 3
+
+_WINDOW_S = 0.25
+_SETTLE_S = 1.0  # for a backlog to drain before the next priority up has to give anything
+_FIRST_CALM_S, _LONGEST_CALM_S = 2.0, 120.0
+_ROOM = 0.6  # the share of its budget that the slowest frame may use, for a window to count as calm
+
+
+class Shedder:
+    """Judges a window of frames at a time.
+
+    It sheds faster and faster while breaches go on, and gives back one step at a time after a calm stretch.
+    A step back that brings the breaches back doubles that stretch, so the levels settle.
+    """
+
+    def __init__(self, on_step: Callable[[Track, str], None]) -> None:
+        self.tracks: list[Track] = []
+        self._on_step = on_step
+        self._window_s: float | None = None
+        self._breaches = self._frames = 0
+        self._worst = 0.0
+        self._stride = 1
+        self._calm_needed_s = _FIRST_CALM_S
+        self._calm_since_s = self._shed_s = self._restored_s = float("-inf")
+        self._shed_priority = 0
+
+    def observe(self, now_s: float, share: float) -> None:
+        """``share`` is one frame's time over its ``degrade`` budget."""
+        if self._window_s is None:
+            self._window_s = self._calm_since_s = now_s
+        self._frames += 1
+        self._breaches += share > 1
+        self._worst = max(self._worst, share)
+        if now_s - self._window_s < _WINDOW_S:
+            return
+        if self._worst > _ROOM:
+            self._calm_since_s = now_s
+        if self._breaches >= min(2, self._frames):  # One late frame among many is a hiccup.
+            self._shed(now_s)
+        else:
+            self._stride = 1
+            if now_s - self._calm_since_s >= self._calm_needed_s:
+                self._restore(now_s)
+        self._window_s, self._breaches, self._frames, self._worst = now_s, 0, 0, 0.0
+
+    def _shed(self, now_s: float) -> None:
+        if now_s - self._restored_s < 2 * self._calm_needed_s:
+            self._calm_needed_s, self._restored_s = min(2 * self._calm_needed_s, _LONGEST_CALM_S), float("-inf")
+        for _ in range(self._stride):
+            candidates = [track for track in self.tracks if track.shed_level < KEYFRAMES_ONLY]
+            if not candidates:
+                return
+            track = min(candidates, key=lambda track: (track.priority, track.shed_level))
+            if track.priority > self._shed_priority and now_s - self._shed_s < _SETTLE_S:
+                break
+            track.shed_level += 1
+            self._shed_s, self._shed_priority = now_s, track.priority
+            self._on_step(track, "degraded")
+        self._stride = min(2 * self._stride, len(self.tracks))
+
+    def _restore(self, now_s: float) -> None:
+        if degraded := [track for track in self.tracks if track.shed_level]:
+            if self._restored_s > self._shed_s:  # The last step back held.
+                self._calm_needed_s = max(self._calm_needed_s / 2, _FIRST_CALM_S)
+            track = max(degraded, key=lambda track: (track.priority, track.shed_level))
+            track.shed_level -= 1
+            self._calm_since_s = self._restored_s = now_s
+            self._on_step(track, "recovered")

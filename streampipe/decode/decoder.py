@@ -1,0 +1,139 @@
+"""One decoder: packets in, progressive frames out, with the time that each took."""
+
+from collections import deque
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import av
+import av.filter
+
+from streampipe.decode.container import CodecTemplate, new_packet
+from streampipe.decode.pictures import Pictures
+from streampipe.picture import Picture
+from streampipe.runtime.clock import Clock
+
+
+class Decoded(NamedTuple):
+    frame: Any
+    token: int | None  # what its packet's pts was set to
+    damaged: bool
+    started_s: float
+    work_s: float
+
+
+class _Deinterlacer:
+    """FFmpeg's yadif, one frame out for each frame in. It holds one back, to see the next."""
+
+    def __init__(self, frame: Any) -> None:
+        self.key = frame.format.name, frame.height, frame.width
+        self._graph = graph = av.filter.Graph()
+        graph.threads = 1  # It lives until a garbage collection, which may happen in a forked child.
+        source = graph.add_buffer(width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1))
+        graph.link_nodes(
+            source, graph.add("yadif", "mode=send_frame:deint=interlaced"), graph.add("buffersink")
+        ).configure()
+        self._waiting: deque[tuple[Any, int | None, bool]] = deque()
+        self._count = 0
+
+    def filter(self, entry: tuple[Any, int | None, bool] | None) -> list[tuple[Any, int | None, bool]]:
+        if entry:
+            self._waiting.append(entry)
+            entry[0].pts = self._count = self._count + 1
+        self._graph.push(entry and entry[0])
+        done = []
+        try:
+            while True:
+                frame: Any = self._graph.pull()
+                original, token, damaged = self._waiting.popleft()
+                frame.colorspace, frame.color_range = original.colorspace, original.color_range
+                done.append((frame, token, damaged))
+        except (BlockingIOError, EOFError):
+            return done
+
+
+class Decoder:
+    """Errors are counted, not raised: the next packet may decode."""
+
+    name = "cpu"
+    reach = 1  # how many times further than usual it may run ahead of the caller
+
+    def __init__(
+        self, template: CodecTemplate, threads: int, color_matrix: str | None, clock: Clock, *, strict: bool = False
+    ) -> None:
+        """If ``strict``, damage is an error where FFmpeg would hide it."""
+        self.template, self.threads = template, threads
+        self.errors = 0
+        self.fresh = True  # nothing has been fed since it was made or drained
+        self._clock = clock
+        self._context = self._new_context()
+        self._context.thread_count = threads
+        self._context.thread_type = "AUTO" if threads > 1 else "NONE"
+        if strict:
+            self._context.options |= {"err_detect": "explode+bitstream+buffer"}
+        self._pictures = Pictures(color_matrix)
+        self._deinterlacer: _Deinterlacer | None = None
+        self._unclaimed_s = 0.0
+
+    def _new_context(self) -> Any:
+        return self.template.new_context()
+
+    def feed(self, packet: Any, preamble: bytes = b"") -> list[Decoded]:
+        if self.fresh and preamble:
+            joined = new_packet(preamble + bytes(packet))
+            joined.pts, joined.is_keyframe = packet.pts, packet.is_keyframe
+            if not packet.is_discard:  # PyAV cannot set that flag, so such a packet follows on its own.
+                packet = joined
+            else:
+                self._decode(new_packet(preamble))
+                self.errors = 0
+        self.fresh = False
+        return self._timed(packet)
+
+    def drain(self) -> list[Decoded]:
+        """The frames still held. Afterwards decoding must begin again at a keyframe."""
+        if self.fresh:
+            return []
+        done = self._timed(None)
+        self._context.flush_buffers()
+        self.fresh = True
+        return done
+
+    def picture(self, decoded: Decoded) -> Picture:
+        return self._pictures.wrap(decoded.frame, self._pixel_aspect())
+
+    def _pixel_aspect(self) -> float:
+        """The container's word counts first."""
+        return self.template.pixel_aspect or float(self._context.sample_aspect_ratio or 1)
+
+    def _decode(self, packet: Any) -> list[Any]:
+        try:
+            return self._context.decode(packet)
+        except av.error.FFmpegError as error:
+            self.errors += not isinstance(error, EOFError)
+            return []
+
+    def _timed(self, packet: Any) -> list[Decoded]:
+        began_s = self._clock.now()
+        done: list[tuple[Any, int | None, bool]] = []
+        for frame in self._decode(packet):
+            entry = frame, frame.pts, frame.is_corrupt
+            done += self._deinterlaced(entry) if self._deinterlacer or frame.interlaced_frame else [entry]
+        if packet is None:
+            done += self._end_deinterlacing()
+        now_s = self._clock.now()
+        self._unclaimed_s += now_s - began_s
+        if not done:
+            return []
+        work_s, self._unclaimed_s = self._unclaimed_s / len(done), 0.0
+        return [Decoded(*entry, now_s - work_s, work_s) for entry in done]
+
+    def _deinterlaced(self, entry: tuple[Any, int | None, bool]) -> list[tuple[Any, int | None, bool]]:
+        frame, done = entry[0], []
+        if not self._deinterlacer or self._deinterlacer.key != (frame.format.name, frame.height, frame.width):
+            done = self._end_deinterlacing()
+            self._deinterlacer = _Deinterlacer(frame)
+        return done + self._deinterlacer.filter(entry)
+
+    def _end_deinterlacing(self) -> list[tuple[Any, int | None, bool]]:
+        deinterlacer, self._deinterlacer = self._deinterlacer, None
+        return deinterlacer.filter(None) if deinterlacer else []

@@ -1,1 +1,0 @@
-"""Preprocessing and decoding on a GPU. Nothing here is imported unless ``device`` names one."""

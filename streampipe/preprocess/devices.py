@@ -1,0 +1,74 @@
+"""Picks where frames are decoded and preprocessed, from the options and the machine."""
+
+import importlib.util
+
+import torch
+
+from streampipe.budgets.meter import Meter
+from streampipe.errors import ConfigError
+from streampipe.options.pipeline import Options, TensorOptions
+from streampipe.preprocess.buffers import CpuPreprocessor, Fitting, Preprocessor
+from streampipe.runtime.clock import Clock
+from streampipe.sources.context import Decoders
+
+
+def _cards() -> int:
+    """Unlike ``is_available``, this leaves CUDA unstarted, so the process can still fork."""
+    return torch.cuda.device_count()
+
+
+def resolve_device(name: str) -> torch.device:
+    if name == "auto":  # The CPU kernel beats plain torch on Apple's GPUs.
+        name = "cuda" if _cards() and torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise ConfigError("device 'mps' needs a Mac with a GPU that torch can use; choose cpu or auto")
+    if device.type != "cuda":
+        return device
+    if not _cards() or not torch.cuda.is_available():
+        cause = "this build of torch has no CUDA" if torch.version.cuda is None else "torch finds no usable GPU"
+        raise ConfigError(f"device {name!r} needs an NVIDIA GPU, but {cause}; choose cpu or auto")
+    if (device.index or 0) >= _cards():
+        raise ConfigError(
+            f"device {name!r} does not exist; choose from {', '.join(f'cuda:{i}' for i in range(_cards()))}"
+        )
+    return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def _pins(options: TensorOptions, device: torch.device) -> bool:
+    """A DataLoader's worker must not start CUDA: its parent does the pinning."""
+    if options.pin_memory is False or device.type != "cpu" or torch.utils.data.get_worker_info():
+        return False
+    return _cards() > 0 and not torch.cuda._is_in_bad_fork() and torch.cuda.is_available()
+
+
+def make_preprocessor(options: TensorOptions, meter: Meter | None) -> Preprocessor:
+    device = resolve_device(options.device)
+    pinned = _pins(options, device)
+
+    def fused(fitting: Fitting) -> Preprocessor:
+        if device.type == "cpu":
+            return CpuPreprocessor(fitting, pinned=pinned)
+        from streampipe.preprocess.gpu import DevicePreprocessor
+
+        return DevicePreprocessor(
+            fitting, device, triton=device.type == "cuda" and bool(importlib.util.find_spec("triton"))
+        )
+
+    if options.transform is None:
+        return fused(Fitting(options))
+    from streampipe.preprocess.transforms.folding import ChainFitting
+    from streampipe.preprocess.transforms.steps import TransformPreprocessor
+
+    chain = ChainFitting(options)
+    return TransformPreprocessor(chain, fused(chain), meter, options.seed, pinned=pinned)
+
+
+def make_decoders(options: Options, preprocessor: Preprocessor, clock: Clock, cores: int) -> Decoders:
+    if options.decoder != "cpu" and preprocessor.takes_gpu_frames and options.cache is None:
+        from streampipe.decode.nvdec import GpuDecoders
+
+        return GpuDecoders(options, clock, cores, preprocessor.device)
+    if options.decoder == "nvdec":
+        raise ConfigError("decoder 'nvdec' needs device='cuda', no cache, and no transform that cannot be folded whole")
+    return Decoders(options, clock, cores)

@@ -1,0 +1,29 @@
+"""Compiling with numba."""
+
+import zlib
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_FLAGS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
+_INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # no reference counts
+
+step: Any = numba.njit(**_FLAGS, **_INNER, forceinline=False)  # Left unsaid, it would be inherited from the caller.
+inline: Any = numba.njit(**_FLAGS, **_INNER, forceinline=True)
+
+
+def _cached(function: Callable[..., Any], **flags: Any) -> Any:
+    """For what Python calls. numba's disk cache notices changes to the function's own file alone, hence the name."""
+    function.__qualname__ += f"_{_SOURCES:x}"
+    try:
+        return numba.njit(**_FLAGS, **flags, cache=True)(function)
+    except RuntimeError:  # Neither the install nor the home folder is writable: compile in each process.
+        return numba.njit(**_FLAGS, **flags)(function)
+
+
+kernel = partial(_cached, nogil=True)
+brief = _cached  # It keeps the interpreter lock, as getting that back would take longer than the call.

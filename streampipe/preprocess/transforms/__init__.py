@@ -1,0 +1,1 @@
+"""A user's torchvision chain: the steps that fold into the fused kernel, and the rest."""

@@ -1,0 +1,183 @@
+"""Batches made by a user's transform: the folded steps in the fused pass, the rest as written."""
+
+import contextlib
+from collections.abc import Callable, Hashable
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+
+from streampipe.budgets.meter import Meter
+from streampipe.errors import ConfigError
+from streampipe.picture import Picture
+from streampipe.preprocess.buffers import Canvas, Preprocessor
+from streampipe.preprocess.cpu import compile_kernel, kernel_for
+from streampipe.preprocess.pool import Pool
+from streampipe.preprocess.transforms.folding import ChainFitting, Step, name_of, own_name
+from streampipe.preprocess.transforms.seeding import OwnGenerator
+from streampipe.runtime.state import Item, Track
+
+_KEEP_PIXELS_IN_PLACE = frozenset(
+    [
+        "ColorJitter",
+        "ConvertImageDtype",
+        "GaussianBlur",
+        "GaussianNoise",
+        "Grayscale",
+        "Identity",
+        "JPEG",
+        "Normalize",
+        "PILToTensor",
+        "RGB",
+        "RandomAdjustSharpness",
+        "RandomAutocontrast",
+        "RandomChannelPermutation",
+        "RandomEqualize",
+        "RandomErasing",
+        "RandomGrayscale",
+        "RandomInvert",
+        "RandomPhotometricDistort",
+        "RandomPosterize",
+        "RandomSolarize",
+        "ToDtype",
+        "ToImage",
+        "ToPILImage",
+        "ToPureTensor",
+        "ToTensor",
+    ]
+)
+
+
+def _leaves(step: Any) -> list[Step]:
+    """With the steps inside ``RandomApply`` and its kind."""
+    inner = getattr(step, "transforms", None) if own_name(step) else None
+    return [step] if inner is None else [leaf for each in inner for leaf in _leaves(each)]
+
+
+def _is_pure(step: Step) -> bool:
+    """Whether it has no state, and draws from torch alone; v1's choosers use Python's own generator."""
+    name = own_name(step)
+    chooser = name in ("RandomChoice", "RandomOrder") and ".v2." not in type(step).__module__
+    return name not in (None, "Lambda") and not chooser and all(map(_is_pure, getattr(step, "transforms", ())))
+
+
+class TransformPreprocessor(Preprocessor):
+    """A chain that folds whole is left to ``fused``."""
+
+    fitting: ChainFitting
+
+    def __init__(
+        self, fitting: ChainFitting, fused: Preprocessor, meter: Meter | None, seed: int | None, *, pinned: bool
+    ) -> None:
+        """Without a ``meter`` the caller's own thread runs the steps, and without a seed they then draw as usual."""
+        super().__init__(fitting)
+        self.fused, self.meter, self.device = fused, meter, fused.device
+        self.scratch, self.pool = Pool(pinned=False), Pool(pinned=pinned)
+        rest = fitting.steps[fitting.usual.count :]
+        if rest:
+            self.workers_per_core, self.bunch, self.serial = 1, 1, not all(map(_is_pure, rest))
+            compile_kernel(fitting.dtype)
+            if seed is None and meter:
+                seed = int(torch.randint(2**62, ()))  # as a DataLoader does, so that torch.manual_seed holds
+        else:
+            self.stages, self.takes_gpu_frames = fused.stages, fused.takes_gpu_frames
+        self.seed = seed
+
+    def shape(self, item: Item) -> Hashable:
+        folded = self.fitting.fold(item.payload.format.size, item.track.roi).count
+        return self.fused.shape(item) if folded == len(self.fitting.steps) else None
+
+    def foresee(self, picture: Picture, track: Track) -> None:
+        self.fused.foresee(picture, track)
+
+    def canvas(self, shape: Any, capacity: int) -> Canvas:
+        return self.fused.canvas(shape, capacity) if shape else _StepCanvas(self)
+
+    def describe(self) -> dict[str, Any]:
+        steps = [
+            {"name": name_of(step), "folded": i < self.fitting.usual.count} for i, step in enumerate(self.fitting.steps)
+        ]
+        return self.fused.describe() | {"transform": steps}
+
+
+class _StepCanvas(Canvas):
+    def __init__(self, owner: TransformPreprocessor) -> None:
+        super().__init__()
+        self._owner = owner
+        self._results: dict[int, torch.Tensor] = {}
+        self._stacks: list[tuple[list[int], torch.Tensor]] = []
+
+    def prepare(self, slot: int, item: Item) -> Callable[[], object]:
+        return partial(self._draw, slot, item)
+
+    def _draw(self, slot: int, item: Item) -> None:
+        owner = self._owner
+        fold = owner.fitting.fold(item.payload.format.size, item.track.roi)
+        rest = owner.fitting.steps[fold.count :]
+        value = self._timed(item, "folded steps", partial(self._folded, fold.carrier), item)
+        with contextlib.nullcontext() if owner.seed is None else OwnGenerator(owner.seed, item.track.name, item.index):
+            for number, step in enumerate(rest, fold.count + 1):
+                if isinstance(value, torch.Tensor) and value.device != owner.device:
+                    value = value.to(owner.device)
+                value = self._timed(item, f"{number} {name_of(step)}", step, value)
+        self._results[slot] = _as_tensor(value, rest[-1])
+        movers = [leaf for step in rest for leaf in _leaves(step) if own_name(leaf) not in _KEEP_PIXELS_IN_PLACE]
+        self.drawn[slot] = item, f"the transform {name_of(movers[0])}" if movers else fold.placement
+
+    def _folded(self, carrier: str, item: Item) -> Any:
+        layout = self._owner.fitting.layout(item.payload.format, item.track.roi)
+        picture, placement, style = layout.job(item.payload)
+        tensor, array = self._owner.scratch.take(layout.shape, style.dtype)
+        kernel_for(picture.format, placement, style).bind(picture, array)()
+        if carrier == "pil":
+            image = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array)
+            return image.copy() if image.readonly else image  # It may share the pool's memory.
+        return tv_tensors.Image(tensor) if carrier == "image" else tensor
+
+    def _timed(self, item: Item, name: str, step: Step, value: Any) -> Any:
+        if not (meter := self._owner.meter):
+            return step(value)
+        started_s = meter.clock.now()
+        value = step(value)
+        meter.note(f"preprocess:{name}", item.track, item.index, started_s, meter.clock.now() - started_s)
+        return value
+
+    def finish(self, slots: list[int]) -> list[list[int]]:
+        results, device = self._results, self._owner.device
+        for _, run in groupby(slots, lambda slot: (results[slot].shape, results[slot].dtype)):
+            group = list(run)
+            self._stacks.append((group, self._stacked([results[slot] for slot in group]).to(device)))
+        self._results = {}
+        if device.type == "cuda":  # The caller may use any stream.
+            torch.cuda.current_stream(device).synchronize()
+        return [group for group, _ in self._stacks]
+
+    def _stacked(self, tensors: list[torch.Tensor]) -> torch.Tensor:
+        """Always a copy: a step may keep what it returns, or return the same tensor again."""
+        first = tensors[0]
+        dtype = str(first.dtype).removeprefix("torch.")
+        if first.device.type != "cpu" or first.requires_grad or not self._owner.pool.holds(dtype) or not first.numel():
+            return torch.stack(tensors)
+        return torch.stack(tensors, out=self._owner.pool.take((len(tensors), *first.shape), dtype)[0])
+
+    def tensor(self, slots: list[int]) -> torch.Tensor:
+        group, stack = next(each for each in self._stacks if slots[0] in each[0])
+        if stack.is_cuda:
+            stack.record_stream(torch.cuda.current_stream(stack.device))
+        return stack if slots == group else stack[[group.index(slot) for slot in slots]]
+
+
+def _as_tensor(value: Any, last: Step) -> torch.Tensor:
+    if isinstance(value, Image.Image):
+        return torch.from_numpy(np.atleast_3d(np.array(value))).permute(2, 0, 1)
+    if isinstance(value, np.ndarray):
+        return torch.from_numpy(np.array(value))
+    if not isinstance(value, torch.Tensor):
+        raise ConfigError(
+            f"the transform {name_of(last)} returned a {type(value).__name__}, not a tensor, an array or a PIL image"
+        )
+    return value.as_subclass(torch.Tensor)

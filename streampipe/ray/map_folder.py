@@ -1,0 +1,112 @@
+"""The folder that ``map`` writes: a Parquet file for each part, whose presence is the job's only record of progress."""
+
+import hashlib
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from streampipe.errors import ConfigError
+from streampipe.ray.storage import state_of
+from streampipe.runtime.text import encodable
+from streampipe.saving.annotations import Shot
+from streampipe.saving.lines import record
+from streampipe.sources.resolve import Entry, shown
+from streampipe.storage import files
+
+VERSION = 1
+_JOB = "_job.json"  # Parquet readers pass over names that begin so.
+_PART = re.compile(r"(\w{16})-(\w{8})-(\d+)of(\d+)(-damaged)?\.parquet")
+SCHEMA = pyarrow.schema(
+    {
+        "source": pyarrow.string(),
+        "path": pyarrow.string(),
+        "index": pyarrow.int64(),
+        "time_s": pyarrow.float64(),
+        "boxes": pyarrow.list_(pyarrow.list_(pyarrow.float32())),
+        "labels": pyarrow.list_(pyarrow.string()),
+        "scores": pyarrow.list_(pyarrow.float32()),
+    }
+)
+
+
+def row_of(shot: Shot, entry: Entry) -> dict[str, Any]:
+    row = {"path": shown(entry.location), "scores": []} | record(shot)
+    return row | {
+        "source": encodable(row["source"]),
+        "path": encodable(row["path"]),
+        "labels": [encodable(label) for label in shot.labels or []],
+    }
+
+
+def to_parquet(rows: list[dict[str, Any]], error: str | None) -> bytes:
+    sink = pyarrow.BufferOutputStream()
+    pyarrow.parquet.write_table(
+        pyarrow.Table.from_pylist(rows, SCHEMA.with_metadata({"error": encodable(error)} if error else {})), sink
+    )
+    return sink.getvalue().to_pybytes()
+
+
+def _digest(value: object, length: int) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:length]
+
+
+class Results:
+    def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
+        self._folder = folder
+        files.make_folder(folder)
+        if (folder / _JOB).exists():
+            self._check_same(json.loads(json.dumps(settings)))
+        elif any(not path.name.startswith(".") for path in folder.iterdir()):
+            raise ConfigError(f"{folder} holds other files; map needs an empty folder, or one of its own")
+        else:
+            files.replace(folder / _JOB, json.dumps({"version": VERSION, "settings": settings}, indent=2).encode())
+        self._written: dict[str, list[re.Match[str]]] = defaultdict(list)
+        for path in folder.iterdir():
+            if match := _PART.fullmatch(path.name):
+                self._written[match[1]].append(match)
+
+    def _check_same(self, settings: dict[str, Any]) -> None:
+        try:
+            stored = json.loads((self._folder / _JOB).read_bytes())
+            before = stored["settings"] if stored["version"] == VERSION else None
+        except (OSError, ValueError, KeyError, TypeError):
+            before = None
+        if before is None:
+            raise ConfigError(f"{self._folder / _JOB} is damaged, or from a newer streampipe")
+        if changed := [
+            f"{name} was {before.get(name)!r} and is now {value!r}"
+            for name, value in settings.items()
+            if before.get(name) != value
+        ]:
+            raise ConfigError(
+                f"{self._folder} was begun with other options ({'; '.join(changed)}); use those, or another folder"
+            )
+
+    @staticmethod
+    def _names(entry: Entry) -> tuple[str, str]:
+        """Of the source, and of the state that it is in."""
+        return _digest((shown(entry.location), entry.number), 16), _digest(state_of(entry), 8)
+
+    def done(self, entry: Entry) -> tuple[set[int], int | None]:
+        """The parts that are written, and how many there are in all if that is known."""
+        source, state = self._names(entry)
+        written = self._written[source]
+        if any(match[2] != state for match in written):
+            raise ConfigError(
+                f"{entry.label} has changed since its rows were written; "
+                f"remove {self._folder / source}-*.parquet to do it again"
+            )
+        return {int(match[3]) for match in written}, int(written[0][4]) if written else None
+
+    def earlier_errors(self, entry: Entry) -> list[str]:
+        damaged = [self._folder / match[0] for match in self._written[self._names(entry)[0]] if match[5]]
+        return [pyarrow.parquet.read_schema(path).metadata[b"error"].decode() for path in damaged]
+
+    def write(self, entry: Entry, number: int, count: int, data: bytes, *, damaged: bool) -> None:
+        source, state = self._names(entry)
+        files.replace(self._folder / f"{source}-{state}-{number:05d}of{count:05d}{'-damaged' * damaged}.parquet", data)

@@ -1,0 +1,1 @@
+"""Live sources: they never wait for the caller, and their newest frames win."""

@@ -1,0 +1,1 @@
+"""Files on disk: writing them whole, packs, and the cache's folder."""

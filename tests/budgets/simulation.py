@@ -1,0 +1,103 @@
+"""The runtime on one thread and a fake clock, with numbers for frames."""
+
+from functools import partial
+
+from streampipe.batch.batcher import Assembler
+from streampipe.batch.queues import Newest, Ordered
+from streampipe.budgets.limits import Budgets, parse_budgets
+from streampipe.budgets.meter import Meter
+from streampipe.reporting.recorder import Recorder
+from streampipe.reporting.snapshot import snapshot
+from streampipe.runtime.state import Item, Track
+from tests.support import FakeClock, adds_up
+
+INTERVAL_S = 1 / 30
+
+
+class Rig:
+    """It is its own preprocessor and canvas. ``cost_s`` says how long each stage takes."""
+
+    bunch, serial, stages, nbytes, device_s = 1, False, ("preprocess", "transfer"), 0, None
+
+    def __init__(self, batch_size=1, budgets=(), **cost_s):
+        self.clock, self.recorder, self.events, self.cost_s = FakeClock(), Recorder(trace=False), [], cost_s
+        self.meter = Meter(Budgets(parse_budgets(budgets), batch_size), self.recorder, self.events.append, self.clock)
+        self.meter.began_s = self.recorder.began_s = self.clock.now()
+        self.assembler = Assembler(self, self.meter, batch_size)
+        self.preprocessed = []
+
+    def shape(self, item):
+        return None
+
+    def canvas(self, shape, capacity):
+        return self
+
+    def spend(self, stage):
+        self.clock.time_s += self.cost_s.get(stage, 0)
+
+    def prepare(self, slot, item):
+        self.preprocessed.append(item.index)
+        return partial(self.spend, "preprocess")
+
+    def finish(self, slots):
+        self.spend("transfer")
+        return [slots]
+
+    def batch(self, slots, ages_s):
+        return ages_s
+
+    def track(self, name, **settings):
+        self.meter.tracks.append(track := Track(name, **settings))
+        self.meter.activate(track)
+        return track
+
+    def file(self, frames, *, paced, name="file"):
+        """All of it decoded ahead."""
+        track, inlet, now_s = (
+            self.track(name, timed=paced),
+            self.assembler.add(partial(Ordered, paced=paced)),
+            self.clock.now(),
+        )
+        self.meter.read(track, frames)
+        lane = inlet.new_lane()
+        inlet.put(
+            lane,
+            [Item(track, i, i * INTERVAL_S, now_s, now_s) for i in range(frames)],
+            inlet.new_allowance(),
+            10**9,
+            10**9,
+        )
+        inlet.close_lane(lane)
+        inlet.close()
+
+    def camera(self, name="camera", grace=0.75):
+        """A function that makes one frame arrive, now or at a time past."""
+        track = self.track(name, timed=True, live=True)
+        inlet = self.assembler.add(partial(Newest, track=track, grace=grace))
+
+        def arrive(at_s=None):
+            at_s = self.clock.now() if at_s is None else at_s
+            self.meter.read(track)
+            inlet.put(Item(track, track.read - 1, at_s, at_s, at_s))
+
+        return arrive
+
+    def next(self):
+        """The batch as (source, index, age in ms), after which the caller takes its time."""
+        if (handed := self.assembler.next_batch()) is None:
+            return None
+        began_s, (ages_s, items) = self.clock.now(), handed
+        self.spend("consumer")
+        self.meter.observe("consumer", items[0].track, items[0].index, began_s, 0, self.clock.now() - began_s)
+        return [
+            (item.track.name, item.index, round(age_s * 1000, 3)) for item, age_s in zip(items, ages_s, strict=True)
+        ]
+
+    def all(self):
+        return [frame for batch in iter(self.next, None) for frame in batch]
+
+    def report(self):
+        self.meter.stop_counting()
+        report = snapshot(self.recorder, self.meter, {})
+        adds_up(report)
+        return report
