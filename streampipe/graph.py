@@ -16,8 +16,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from streampipe.batch.batcher import Assembler
-from streampipe.budgets.limits import Budgets
+from streampipe.batch.batcher import Batcher
+from streampipe.budgets.limits import Limits
 from streampipe.budgets.meter import Meter
 from streampipe.cli import process
 from streampipe.errors import SourceError
@@ -28,18 +28,18 @@ from streampipe.preprocess.devices import make_decoders, make_preprocessor
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
 from streampipe.runtime import machine
-from streampipe.runtime.call_thread import Errands
+from streampipe.runtime.call_thread import CallThread
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.cores import usable_cores
 from streampipe.runtime.events import Subscribers
-from streampipe.runtime.state import Track
+from streampipe.runtime.state import SourceState
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.saving.saver import Saver
 from streampipe.sources.cache import Cache
-from streampipe.sources.context import Rig
-from streampipe.sources.registry import Switchboard
-from streampipe.sources.resolve import Entry
+from streampipe.sources.context import SourceContext
+from streampipe.sources.registry import SourceRegistry
+from streampipe.sources.resolve import ResolvedSource
 from streampipe.storage import files
 
 T = TypeVar("T")
@@ -55,36 +55,36 @@ class Graph:
         self.supervisor = Supervisor()
         self.subscribers = Subscribers(self.supervisor.abort)
         self.recorder = Recorder(trace=options.trace is not None)
-        self.meter = Meter(Budgets(options.budgets, options.batch_size), self.recorder, self.subscribers.publish, clock)
+        self.meter = Meter(Limits(options.budgets, options.batch_size), self.recorder, self.subscribers.publish, clock)
         self.preprocessor = make_preprocessor(options, self.meter)
         self._preprocess_workers = math.ceil(self.cores * self.preprocessor.workers_per_core)
-        self.assembler = self.supervisor.watch(
-            Assembler(self.preprocessor, self.meter, options.batch_size, self._preprocess_workers)
+        self.batcher = self.supervisor.watch(
+            Batcher(self.preprocessor, self.meter, options.batch_size, self._preprocess_workers)
         )
         decoders = make_decoders(options, self.preprocessor, clock, self.cores)
         self.cache = None
         if options.cache:
-            self.cache = Cache(options, options.cache, self.preprocessor.fitting, partial(_decode_at, options))
-        rig = Rig(
+            self.cache = Cache(options, options.cache, self.preprocessor.fitter, partial(_decode_at, options))
+        context = SourceContext(
             options,
             self.cores,
             self.supervisor,
             self.meter,
-            self.assembler,
+            self.batcher,
             decoders,
-            self.preprocessor.foresee,
+            self.preprocessor.plan_ahead,
             self.cache,
         )
-        self.switchboard = Switchboard(rig)
+        self.registry = SourceRegistry(context)
         self.saver = Saver(options, self.meter, self.cores, self.supervisor.abort)
         if options.trace:
             files.make_folder(options.trace.parent)
         self.server: Any = None
-        self.latest: tuple[Track, int] = Track(""), 0  # the frame that the caller's own time is put down to
+        self.latest: tuple[SourceState, int] = SourceState(""), 0  # the frame that the caller's own time is put down to
         self._handed_s: float | None = None
         self._next_depths_s = 0.0
         self._closed = False
-        self._background = Errands()
+        self._background = CallThread()
         self._pid = os.getpid()
         self._lock = threading.RLock()
 
@@ -98,29 +98,29 @@ class Graph:
                 self.server = Server(self.options.serve, self.options.token, partial(self.report, brief=True))
             if self.options.on_event:
                 self.subscribers.add(self.options.on_event)
-            if any(track.timed or not entry.is_stored for entry, track in self.switchboard.playing.values()):
+            if any(state.timed or not entry.is_stored for entry, state in self.registry.playing.values()):
                 process.collect_garbage()
             self.meter.began_s = self.recorder.began_s = self.clock.now()
-            self.assembler.deadline_s = self.meter.began_s + (self.options.duration or math.inf)
-            self.switchboard.start()
+            self.batcher.deadline_s = self.meter.began_s + (self.options.duration or math.inf)
+            self.registry.start()
             for _ in range(self._preprocess_workers):
-                self.supervisor.start("preprocess", self.assembler.work)
+                self.supervisor.start("preprocess", self.batcher.work)
 
     def next_batch(self) -> Batch | None:
         """None at the end."""
         try:
             away_s = self._time_consumer()
             self.saver.wait_for_room()
-            handed = self.assembler.next_batch(away_s)
+            handed = self.batcher.next_batch(away_s)
         except Aborted:
             return None
         if handed is None:
             return None
         batch, items = handed
-        self._handed_s, self.latest = self.clock.now(), (items[0].track, items[0].index)
+        self._handed_s, self.latest = self.clock.now(), (items[0].state, items[0].index)
         if self._handed_s >= self._next_depths_s:
             self._next_depths_s = self._handed_s + _DEPTHS_EVERY_S
-            depths = self.assembler.depths() | ({"save": self.saver.depth} if self.saver.sinks else {})
+            depths = self.batcher.depths() | ({"save": self.saver.depth} if self.saver.sinks else {})
             with self.meter.lock:
                 self.recorder.record_depths(depths, self._handed_s)
         if self.server:
@@ -148,15 +148,15 @@ class Graph:
 
     def raise_source_errors(self) -> None:
         """At the end, so that one bad source does not stop the others."""
-        errors = self.switchboard.unreached()
-        for track in self.meter.tracks:
-            lost = track.dropped["corrupt"]
+        errors = self.registry.unreached()
+        for state in self.meter.states:
+            lost = state.dropped["corrupt"]
             counted = (
-                f" ({lost:,} of {track.read:,} frames lost)"
-                if lost and len(track.errors) == 1 and track.read > 1
+                f" ({lost:,} of {state.read:,} frames lost)"
+                if lost and len(state.errors) == 1 and state.read > 1
                 else ""
             )
-            errors += [message + counted for message in track.errors]
+            errors += [message + counted for message in state.errors]
         if len(errors) > 1:
             more = f"\n  and {len(errors) - _MOST_ERRORS_SHOWN:,} more" if len(errors) > _MOST_ERRORS_SHOWN else ""
             raise SourceError(
@@ -217,11 +217,11 @@ class Graph:
         )
 
 
-def _decode_at(options: Options, entry: Entry, time_s: float) -> Picture:
+def _decode_at(options: Options, entry: ResolvedSource, time_s: float) -> Picture:
     """One full-size picture of a file whose frames came from the cache."""
     graph = Graph(Options(size=(16, 16), start=time_s, end=time_s + 1e-5, color_matrix=options.color_matrix), Clock())
     try:
-        graph.switchboard.add([dataclasses.replace(entry, part=None)])
+        graph.registry.add([dataclasses.replace(entry, part=None)])
         graph.start()
         if (batch := graph.next_batch()) is None:
             raise SourceError(f"{entry.label}: has changed or gone since its frames were cached")

@@ -14,7 +14,7 @@ from streampipe.options.pipeline import Options
 from streampipe.reporting.report import Report
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.events import Event
-from streampipe.runtime.state import Track
+from streampipe.runtime.state import SourceState
 from streampipe.sources.resolve import resolve
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class Pipeline:
             from streampipe.graph import Graph
 
             self._graph = Graph(self.options, clock or Clock())
-        self._graph.switchboard.add(entries)
+        self._graph.registry.add(entries)
         self._entered = self._closed_early = self._ended = False
         self._stages_used = set(STAGES)
         self._awaited: asyncio.Future[Batch | None] | None = None
@@ -109,7 +109,7 @@ class Pipeline:
         (self._graph.stop if self._entered else self._graph.close)()
 
     def _check_stages_used(self) -> None:
-        if any(track.delivered for track in self._graph.meter.tracks):
+        if any(state.delivered for state in self._graph.meter.states):
             for name in self.options.budgets.keys() - self._stages_used:
                 raise bad_choice("budget stage", name, [*STAGES, "a name that is given to pipe.stage()"])
 
@@ -148,15 +148,15 @@ class Pipeline:
         Boxes are xyxy in tensor pixels. An entry of ``boxes`` may also be a torchvision detector's dict or
         supervision's ``Detections``, labels and scores included.
         """
-        from streampipe.saving.annotations import make_shots
+        from streampipe.saving.annotations import annotate
 
         graph = self._graph
         if not graph.saver.sinks and not self.options.serve:
             raise ConfigError("save needs somewhere to write: give the Pipeline an output, such as output='out/'")
-        shots = make_shots(batch.frames, boxes, labels, scores)
+        annotated_frames = annotate(batch.frames, boxes, labels, scores)
         if graph.server:
-            graph.server.gallery.show_annotated(shots)
-        graph.saver.save(shots)
+            graph.server.gallery.show_annotated(annotated_frames)
+        graph.saver.save(annotated_frames)
 
     @contextlib.contextmanager
     def stage(self, name: str, budget: str | Budget | None = None) -> Iterator[None]:
@@ -173,19 +173,19 @@ class Pipeline:
 
     @property
     def sources(self) -> list[str]:
-        return list(self._graph.switchboard.playing)
+        return list(self._graph.registry.playing)
 
     def add(self, source: Any) -> list[str]:
         """Add sources, also while running. Returns their names."""
         if self._graph.supervisor.stopping.is_set():
             raise ConfigError("this pipeline has ended, so no source can be added")
         entries = resolve(source, self.options, self.sources)
-        self._graph.switchboard.add(entries)
+        self._graph.registry.add(entries)
         return [entry.name for entry in entries]
 
     def remove(self, name: str) -> None:
         """Stop a source. It stays in the report."""
-        self._graph.switchboard.remove(name)
+        self._graph.registry.remove(name)
 
     def subscribe(self, callback: Callable[[Event], object]) -> None:
         """Have ``callback`` called with each event, on a thread that no frame waits for."""
@@ -197,9 +197,9 @@ class Pipeline:
         return self._graph.server.url if self._graph.server else None
 
     @property
-    def tracks(self) -> list[Track]:
+    def source_states(self) -> list[SourceState]:
         """Each source's running counts, for a progress display. They are the pipeline's own: do not change them."""
-        return self._graph.meter.tracks
+        return self._graph.meter.states
 
     def report(self) -> Report:
         return Report(self._graph.report())

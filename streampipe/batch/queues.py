@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 from streampipe.budgets.meter import Meter
 from streampipe.runtime.channel import Aborted
-from streampipe.runtime.state import Item, Track
+from streampipe.runtime.state import Item, SourceState
 
 _MOST_BYTES_KEPT = 1 << 30  # by one camera, however long its budget
 
 
-class Inlet:
+class FrameQueue:
     """Producers call ``put`` and ``close``; the assembler calls the rest with ``lock`` held."""
 
     live = False
@@ -51,7 +51,7 @@ class Inlet:
         raise NotImplementedError
 
 
-class Allowance:
+class ReadAhead:
     """How far one producer may run ahead, across all of its lanes."""
 
     def __init__(self, lock: threading.Lock) -> None:
@@ -68,17 +68,17 @@ class Allowance:
         self.room.notify()
 
 
-class Lane:
+class TaskFrames:
     """The frames of one stretch of a file."""
 
-    allowance: Allowance
+    read_ahead: ReadAhead
 
     def __init__(self) -> None:
         self.items: deque[Item] = deque()
         self.closed = False
 
 
-class Ordered(Inlet):
+class FileQueue(FrameQueue):
     """Lanes are filled side by side and emptied one after another. Nothing is lost: producers wait.
 
     If ``paced``, each frame is due at its video time, counted from when the first one could be handed over.
@@ -88,59 +88,61 @@ class Ordered(Inlet):
         super().__init__(lock, wake, meter)
         self.paced, self.runs_ahead = paced, not paced
         self.epoch_s: float | None = None
-        self._lanes: deque[Lane] = deque()
+        self._tasks: deque[TaskFrames] = deque()
         self._count = 0
-        self._allowances: list[Allowance] = []
+        self._read_aheads: list[ReadAhead] = []
 
     def __len__(self) -> int:
         return self._count
 
     @property
     def pressing(self) -> bool:
-        return self.paced or (bool(self._lanes and self._lanes[0].items) and self._lanes[0].allowance.waiting)
+        return self.paced or (bool(self._tasks and self._tasks[0].items) and self._tasks[0].read_ahead.waiting)
 
     @property
     def finished(self) -> bool:
-        return self._closed and not self._lanes
+        return self._closed and not self._tasks
 
-    def new_allowance(self) -> Allowance:
+    def new_read_ahead(self) -> ReadAhead:
         with self._lock:
-            self._allowances.append(Allowance(self._lock))
-            return self._allowances[-1]
+            self._read_aheads.append(ReadAhead(self._lock))
+            return self._read_aheads[-1]
 
-    def new_lane(self) -> Lane:
+    def begin_task(self) -> TaskFrames:
         with self._lock:
             if self._aborted:
                 raise Aborted
-            self._lanes.append(Lane())
-            return self._lanes[-1]
+            self._tasks.append(TaskFrames())
+            return self._tasks[-1]
 
-    def put(self, lane: Lane, items: list[Item], allowance: Allowance, most_frames: int, most_bytes: int) -> None:
+    def put(
+        self, task_frames: TaskFrames, items: list[Item], read_ahead: ReadAhead, most_frames: int, most_bytes: int
+    ) -> None:
         """Add frames, then wait until the producer holds less than its most."""
         with self._lock:
             if self._aborted:
                 raise Aborted
-            lane.allowance, allowance.most = allowance, (most_frames, most_bytes)
-            lane.items += items
-            allowance.frames += len(items)
-            allowance.nbytes += sum([item.nbytes for item in items])
+            task_frames.read_ahead, read_ahead.most = read_ahead, (most_frames, most_bytes)
+            task_frames.items += items
+            read_ahead.frames += len(items)
+            read_ahead.nbytes += sum([item.nbytes for item in items])
             self._count += len(items)
-            allowance.waiting = not allowance.is_under(1)
-            if lane is self._lanes[0]:
+            read_ahead.waiting = not read_ahead.is_under(1)
+            if task_frames is self._tasks[0]:
                 self._wake()
-            while allowance.waiting:
-                allowance.room.wait()
+            while read_ahead.waiting:
+                read_ahead.room.wait()
 
-    def close_lane(self, lane: Lane) -> None:
+    def end_task(self, task_frames: TaskFrames) -> None:
         with self._lock:
-            lane.closed = True
+            task_frames.closed = True
             self._advance()
             self._wake()
 
     def peek(self, now_s: float) -> Item | None:
-        if not self._lanes or not self._lanes[0].items:
+        if not self._tasks or not self._tasks[0].items:
             return None
-        item = self._lanes[0].items[0]
+        item = self._tasks[0].items[0]
         if self.paced:
             if self.epoch_s is None:
                 self.epoch_s = now_s - item.time_s
@@ -149,31 +151,31 @@ class Ordered(Inlet):
         return item
 
     def pop(self) -> None:
-        lane = self._lanes[0]
-        allowance = lane.allowance
-        allowance.nbytes -= lane.items.popleft().nbytes
-        allowance.frames -= 1
+        task_frames = self._tasks[0]
+        read_ahead = task_frames.read_ahead
+        read_ahead.nbytes -= task_frames.items.popleft().nbytes
+        read_ahead.frames -= 1
         self._count -= 1
-        if allowance.waiting and allowance.is_under(0.8):  # not for every single frame
-            allowance.release()
-        if not lane.items:
+        if read_ahead.waiting and read_ahead.is_under(0.8):  # not for every single frame
+            read_ahead.release()
+        if not task_frames.items:
             self._advance()
 
     def abort(self) -> None:
         with self._lock:
             self._aborted = self._closed = True
-            self._lanes.clear()
+            self._tasks.clear()
             self._count = 0
-            for allowance in self._allowances:
-                allowance.release()
+            for read_ahead in self._read_aheads:
+                read_ahead.release()
             self._wake()
 
     def _advance(self) -> None:
-        while self._lanes and self._lanes[0].closed and not self._lanes[0].items:
-            self._lanes.popleft()
+        while self._tasks and self._tasks[0].closed and not self._tasks[0].items:
+            self._tasks.popleft()
 
 
-class Newest(Inlet):
+class LatestQueue(FrameQueue):
     """One live source. Its producer never waits; frames that newer ones have overtaken are counted as stale.
 
     An overtaken frame stays while it can still meet an explicit ``total`` budget. A camera's also stays for most of
@@ -183,10 +185,10 @@ class Newest(Inlet):
     live = True
 
     def __init__(
-        self, lock: threading.Lock, wake: Callable[[], None], meter: Meter, track: Track, *, grace: float
+        self, lock: threading.Lock, wake: Callable[[], None], meter: Meter, state: SourceState, *, grace: float
     ) -> None:
         super().__init__(lock, wake, meter)
-        self._track, self._grace = track, grace
+        self._state, self._grace = state, grace
         self._items: deque[Item] = deque()
 
     def __len__(self) -> int:
@@ -217,12 +219,12 @@ class Newest(Inlet):
     def _trim(self, now_s: float, keep: int) -> None:
         while len(self._items) > keep and not self._worth_keeping(self._items[0], now_s):
             self._items.popleft()
-            self._meter.drop(self._track, "stale")
+            self._meter.drop(self._state, "stale")
 
     def _worth_keeping(self, item: Item, now_s: float) -> bool:
         total = self._meter.budgets.explicit.get("total")
         if total is None:
-            return now_s - item.ready_s < self._grace * self._track.interval_s
+            return now_s - item.ready_s < self._grace * self._state.interval_s
         # The margin is for the preprocessing that is still to come.
         can_meet = item.age_s(now_s) < total.seconds - min(total.seconds / 10, 0.010)
         return can_meet and len(self._items) * item.nbytes < _MOST_BYTES_KEPT

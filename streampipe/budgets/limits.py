@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from streampipe.errors import ConfigError, bad_choice
-from streampipe.runtime.state import Track
+from streampipe.runtime.state import SourceState
 
 STAGES = ("decode", "preprocess", "batch", "transfer", "consumer", "save", "total")
 ACTIONS = ("warn", "drop", "degrade", "fail")
@@ -72,7 +72,7 @@ class Limit(NamedTuple):
 _NONE = Limit(math.inf, "warn")
 
 
-class Budgets:
+class Limits:
     """The user's budgets, and for paced and live sources a default ``warn`` on every other stage."""
 
     def __init__(self, explicit: Mapping[str, Budget], batch_size: int) -> None:
@@ -86,14 +86,14 @@ class Budgets:
     def set(self, stage: str, budget: Budget) -> None:
         self.explicit[stage] = Limit(budget.ms / 1000, budget.action)
 
-    def limit(self, stage: str, track: Track) -> Limit:
+    def limit(self, stage: str, state: SourceState) -> Limit:
         if stage in self.explicit:
             return self.explicit[stage]
-        if not track.timed or stage not in STAGES:
+        if not state.timed or stage not in STAGES:
             return _NONE
         if stage == "save":
-            return Limit(max(max(self.batch_size, self.grid_frames) * track.interval_s, self.grid_s), "warn")
-        return Limit(self._intervals(stage) * track.interval_s, "warn")
+            return Limit(max(max(self.batch_size, self.grid_frames) * state.interval_s, self.grid_s), "warn")
+        return Limit(self._intervals(stage) * state.interval_s, "warn")
 
     def _intervals(self, stage: str) -> float:
         if stage == "total":
@@ -107,10 +107,10 @@ class Budgets:
         limits = [self.explicit[stage] for stage in ("decode", "total") if stage in self.explicit]
         return [limit.seconds for limit in limits if action in (None, limit.action)]
 
-    def batch_wait_s(self, track: Track) -> float:
+    def batch_wait_s(self, state: SourceState) -> float:
         """How long a batch may wait for more frames: a little under its budget, as timers fire late."""
-        seconds = self.limit("batch", track).seconds
-        if "batch" not in self.explicit and "total" in self.explicit and track.timed:
+        seconds = self.limit("batch", state).seconds
+        if "batch" not in self.explicit and "total" in self.explicit and state.timed:
             total_s = self.explicit["total"].seconds
-            seconds = min(seconds, max(total_s - track.interval_s, total_s / 2))
+            seconds = min(seconds, max(total_s - state.interval_s, total_s / 2))
         return seconds - min(0.003, seconds / 5)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from streampipe.runtime.state import Track
+from streampipe.runtime.state import SourceState
 
 LEVELS = ("full rate", "half rate", "quarter rate, skipping non-reference frames", "keyframes only")
 SKIP_NON_REFERENCE, KEYFRAMES_ONLY = 2, 3
@@ -20,8 +20,8 @@ class Shedder:
     A step back that brings the breaches back doubles that stretch, so the levels settle.
     """
 
-    def __init__(self, on_step: Callable[[Track, str], None]) -> None:
-        self.tracks: list[Track] = []
+    def __init__(self, on_step: Callable[[SourceState, str], None]) -> None:
+        self.states: list[SourceState] = []
         self._on_step = on_step
         self._window_s: float | None = None
         self._breaches = self._frames = 0
@@ -54,22 +54,22 @@ class Shedder:
         if now_s - self._restored_s < 2 * self._calm_needed_s:
             self._calm_needed_s, self._restored_s = min(2 * self._calm_needed_s, _LONGEST_CALM_S), float("-inf")
         for _ in range(self._stride):
-            candidates = [track for track in self.tracks if track.shed_level < KEYFRAMES_ONLY]
+            candidates = [state for state in self.states if state.shed_level < KEYFRAMES_ONLY]
             if not candidates:
                 return
-            track = min(candidates, key=lambda track: (track.priority, track.shed_level))
-            if track.priority > self._shed_priority and now_s - self._shed_s < _SETTLE_S:
+            state = min(candidates, key=lambda state: (state.priority, state.shed_level))
+            if state.priority > self._shed_priority and now_s - self._shed_s < _SETTLE_S:
                 break
-            track.shed_level += 1
-            self._shed_s, self._shed_priority = now_s, track.priority
-            self._on_step(track, "degraded")
-        self._stride = min(2 * self._stride, len(self.tracks))
+            state.shed_level += 1
+            self._shed_s, self._shed_priority = now_s, state.priority
+            self._on_step(state, "degraded")
+        self._stride = min(2 * self._stride, len(self.states))
 
     def _restore(self, now_s: float) -> None:
-        if degraded := [track for track in self.tracks if track.shed_level]:
+        if degraded := [state for state in self.states if state.shed_level]:
             if self._restored_s > self._shed_s:  # The last step back held.
                 self._calm_needed_s = max(self._calm_needed_s / 2, _FIRST_CALM_S)
-            track = max(degraded, key=lambda track: (track.priority, track.shed_level))
-            track.shed_level -= 1
+            state = max(degraded, key=lambda state: (state.priority, state.shed_level))
+            state.shed_level -= 1
             self._calm_since_s = self._restored_s = now_s
-            self._on_step(track, "recovered")
+            self._on_step(state, "recovered")

@@ -47,7 +47,9 @@ def try_cameras(source: Source, cameras: int, seconds: float, options: dict[str,
             if before is not None:
                 ages_ms += [frame.age_ms for frame in batch.frames]
             elif time.monotonic() - began_s >= _WARM_UP_S:
-                before = {track.name: track.dropped + Counter(delivered=track.delivered) for track in pipe.tracks}
+                before = {
+                    state.name: state.dropped + Counter(delivered=state.delivered) for state in pipe.source_states
+                }
                 began_s, cpu_s = time.monotonic(), time.process_time()
             if model:
                 model(batch.tensor)
@@ -56,8 +58,8 @@ def try_cameras(source: Source, cameras: int, seconds: float, options: dict[str,
         return Trial(cameras, seconds, None, 1.0, 0.0, False, _limit(report, 0))
     cpu = (time.process_time() - cpu_s) / (time.monotonic() - began_s) / report["machine"]["cores"]
     lost = 0.0
-    for track in pipe.tracks:
-        counts = track.dropped + Counter(delivered=track.delivered) - before[track.name]
+    for state in pipe.source_states:
+        counts = state.dropped + Counter(delivered=state.delivered) - before[state.name]
         wanted = counts.total() - counts["sampled"] - counts["stopped"]
         lost = max(lost, 1 - counts["delivered"] / wanted if wanted else 1)
     p99_ms = float(np.percentile(ages_ms, 99))

@@ -71,22 +71,22 @@ def with_progress(pipe: "Pipeline", batches: Iterable["Batch"], update: Any) -> 
     for batch in batches:
         frames, slowest_ms = frames + len(batch), max(slowest_ms, batch.frames[0].age_ms)
         if (now_s := time.monotonic()) - last_s >= _REFRESH_S:
-            tracks = pipe.tracks
-            delivered = sum(track.delivered for track in tracks)
-            lost = sum(track.dropped.total() - track.dropped["sampled"] for track in tracks)
+            states = pipe.source_states
+            delivered = sum(state.delivered for state in states)
+            lost = sum(state.dropped.total() - state.dropped["sampled"] for state in states)
             text = (
                 f"{delivered:,} frames, {frames / (now_s - last_s):.1f} fps, "
                 f"latency {slowest_ms:.1f} ms, {lost:,} dropped"
             )
             if pipe.options.duration:
                 update(now_s - began_s, pipe.options.duration, text)
-            elif len(tracks) > 1 and not any(track.timed for track in tracks):
-                update(sum(track.delivered > 0 for track in tracks), len(tracks), text)
+            elif len(states) > 1 and not any(state.timed for state in states):
+                update(sum(state.delivered > 0 for state in states), len(states), text)
             else:
-                done = delivered + sum(track.dropped.total() for track in tracks)
+                done = delivered + sum(state.dropped.total() for state in states)
                 update(
                     done,
-                    sum(track.expected for track in tracks) if all(track.expected for track in tracks) else None,
+                    sum(state.expected for state in states) if all(state.expected for state in states) else None,
                     text,
                 )
             last_s, frames, slowest_ms = now_s, 0, 0.0

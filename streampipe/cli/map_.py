@@ -52,7 +52,7 @@ def map_archive(
         with progress_bar() as update:
             outcome = mapping.map_archive(
                 list_entries(sources or [], checked),
-                mapping.Job(model, threshold, options, part_frames),
+                mapping.MapJob(model, threshold, options, part_frames),
                 output,
                 update,
             )

@@ -40,4 +40,4 @@ def pack(
     with progress_bar() as update, Pipeline(entries, **options, **STORED, live=False) as pipe:
         write_pack(pipe, with_progress(pipe, pipe, update), output)
     megabytes = sum(path.stat().st_size for path in output.iterdir()) / 1e6
-    say(f"packed {sum(track.delivered for track in pipe.tracks):,} frames into {output} ({megabytes:,.0f} MB)")
+    say(f"packed {sum(state.delivered for state in pipe.source_states):,} frames into {output} ({megabytes:,.0f} MB)")

@@ -19,7 +19,7 @@ from streampipe.reporting.report import Report, check_report_path
 from streampipe.storage import files
 
 if TYPE_CHECKING:
-    from streampipe.sources.resolve import Entry
+    from streampipe.sources.resolve import ResolvedSource
 
 _CONTACT_SHEET = Grid(tile=320, every_s=1)
 
@@ -121,7 +121,7 @@ def run(
     return _conclude(report, failure, reports, as_json)
 
 
-def _unstarted(entries: list["Entry"]) -> tuple[Report, BaseException]:
+def _unstarted(entries: list["ResolvedSource"]) -> tuple[Report, BaseException]:
     from streampipe.errors import SourceError
     from streampipe.reporting.snapshot import of_nothing
 
@@ -130,7 +130,7 @@ def _unstarted(entries: list["Entry"]) -> tuple[Report, BaseException]:
 
 
 def _run_here(
-    entries: list["Entry"], options: dict[str, Any], name: str | None, threshold: float | None
+    entries: list["ResolvedSource"], options: dict[str, Any], name: str | None, threshold: float | None
 ) -> tuple[Report, BaseException | None]:
     with process.loading():
         from streampipe.inference.models import consume, prepare

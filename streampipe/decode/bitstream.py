@@ -22,7 +22,7 @@ class EntryPoint(Enum):
     CLEAN = "the same frames"
 
 
-class Kind(NamedTuple):
+class PacketInfo(NamedTuple):
     picture: bool = True  # False for a second field, a hidden frame, or headers alone
     key: bool = False
     entry: EntryPoint = EntryPoint.NONE
@@ -38,13 +38,13 @@ class Bitstream:
     finds_gaps = True  # whether to work out ``Kind.missing``, which takes longer than the rest
 
     def __init__(self, entry: EntryPoint, *, all_keyframes: bool = False) -> None:
-        self._key = Kind(key=True, entry=entry, droppable=all_keyframes)
+        self._key = PacketInfo(key=True, entry=entry, droppable=all_keyframes)
         self._all_keyframes = all_keyframes
         self.splittable = entry is EntryPoint.CLEAN
         self.may_reorder = not self.splittable  # without the decoder's set-up saying so
 
-    def classify(self, packet: Any) -> Kind:
-        return self._key if packet.is_keyframe or self._all_keyframes else Kind(droppable=packet.is_disposable)
+    def classify(self, packet: Any) -> PacketInfo:
+        return self._key if packet.is_keyframe or self._all_keyframes else PacketInfo(droppable=packet.is_disposable)
 
     def preamble(self) -> bytes:
         """What a fresh decoder must be sent first, to know what one that saw every packet so far knows."""
@@ -52,13 +52,13 @@ class Bitstream:
 
 
 class _Vp8(Bitstream):
-    def classify(self, packet: Any) -> Kind:
+    def classify(self, packet: Any) -> PacketInfo:
         shown = memoryview(packet)[0] & 0x10
-        return super().classify(packet) if shown else Kind(picture=False)
+        return super().classify(packet) if shown else PacketInfo(picture=False)
 
 
 class _Mpeg2(Bitstream):
-    def classify(self, packet: Any) -> Kind:
+    def classify(self, packet: Any) -> PacketInfo:
         kind, head = super().classify(packet), bytes(memoryview(packet)[:512])
         header = head.partition(b"\x00\x00\x01\xb8")[2]  # of a group: a time code, then the closed_gop bit
         return kind._replace(entry=EntryPoint.CLEAN) if kind.key and len(header) > 3 and header[3] & 0x40 else kind
@@ -96,7 +96,7 @@ class _NalUnits(Bitstream):
         for unit in self._record_units(extradata) if is_record else self._units(memoryview(extradata)):
             self._note_header(bytes(unit))
 
-    def classify(self, packet: Any) -> Kind:
+    def classify(self, packet: Any) -> PacketInfo:
         carries_sets = False
         for unit in self._units(memoryview(packet)):
             if self._is_slice(unit[0]):
@@ -108,7 +108,7 @@ class _NalUnits(Bitstream):
                 self._parameter_sets[header] = None
                 if len(self._parameter_sets) > _MOST_PARAMETER_SETS:  # Some encoders rewrite one set for every picture.
                     del self._parameter_sets[list(self._parameter_sets)[_MOST_PARAMETER_SETS // 2]]
-        return Kind(picture=not self._is_whole(memoryview(packet)))  # Garbage stands where a picture should.
+        return PacketInfo(picture=not self._is_whole(memoryview(packet)))  # Garbage stands where a picture should.
 
     def preamble(self) -> bytes:
         size = self._prefix_bytes
@@ -153,7 +153,7 @@ class _NalUnits(Bitstream):
         """Learn from a unit that is not a slice. True if later pictures depend on it."""
         raise NotImplementedError
 
-    def _classify_slice(self, header: bytes, flagged: bool) -> Kind:
+    def _classify_slice(self, header: bytes, flagged: bool) -> PacketInfo:
         raise NotImplementedError
 
 
@@ -209,7 +209,7 @@ class _H264(_NalUnits):
         bits.golomb(), bits.golomb()
         self.interlaced = not bits.read(1)
 
-    def _classify_slice(self, header: bytes, flagged: bool) -> Kind:
+    def _classify_slice(self, header: bytes, flagged: bool) -> PacketInfo:
         is_idr, is_reference = header[0] & 31 == 5, bool(header[0] & 0x60)
         missing, field = 0, None
         if self._number_bits and (self.interlaced or self.finds_gaps):
@@ -219,17 +219,17 @@ class _H264(_NalUnits):
                 number = bits.read(self._number_bits)
                 field = (number, bits.read(1)) if self.interlaced and bits.read(1) else None
             except ValueError:
-                return Kind()
+                return PacketInfo()
             # A picture may reset the count, so that 1 follows anything.
             if self._last_reference is not None and number > 1 and not (flagged or self._gaps_allowed):
                 missing = max((number - self._last_reference) % (1 << self._number_bits) - 1, 0)
             self._last_reference = number if is_reference else number - 1
         if field and self._first_field == (field[0], 1 - field[1]) and not is_idr:
             self._first_field = None
-            return Kind(picture=False)
+            return PacketInfo(picture=False)
         self._first_field = field
         entry = EntryPoint.CLEAN if is_idr else EntryPoint.NONE
-        return Kind(True, is_idr or flagged, entry, not (is_reference or self.interlaced), False, missing)
+        return PacketInfo(True, is_idr or flagged, entry, not (is_reference or self.interlaced), False, missing)
 
 
 class _Hevc(_NalUnits):
@@ -253,13 +253,13 @@ class _Hevc(_NalUnits):
             self._top_layer = unit[2] >> 1 & 7
         return unit[0] >> 1 in (32, 33, 34)
 
-    def _classify_slice(self, header: bytes, flagged: bool) -> Kind:
+    def _classify_slice(self, header: bytes, flagged: bool) -> PacketInfo:
         """ITU-T H.265, table 7-1. A "non-reference" picture may still serve a higher temporal layer."""
         kind, layer = header[0] >> 1, (header[-1] if len(header) < 2 else header[1] & 7) - 1
         if 16 <= kind <= 21:
-            return Kind(key=True, entry=EntryPoint.CLEAN if kind in (19, 20) else EntryPoint.OPEN)
+            return PacketInfo(key=True, entry=EntryPoint.CLEAN if kind in (19, 20) else EntryPoint.OPEN)
         droppable = kind < 16 and kind % 2 == 0 and layer == self._top_layer
-        return Kind(key=False, droppable=droppable, leading=kind in (8, 9))
+        return PacketInfo(key=False, droppable=droppable, leading=kind in (8, 9))
 
 
 def bitstream_for(codec: Any, extradata: bytes) -> Bitstream:

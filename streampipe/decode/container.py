@@ -17,7 +17,7 @@ from streampipe.decode.bitstream import bitstream_for
 from streampipe.errors import SourceError
 from streampipe.options import urls
 from streampipe.picture import MAX_PIXELS, check_size
-from streampipe.sources.resolve import Entry
+from streampipe.sources.resolve import ResolvedSource
 
 HEIC_BRANDS = ("heic", "heix", "mif1")
 OPEN_TIMEOUT_S = 5.0
@@ -90,7 +90,7 @@ class CodecTemplate:
         return context
 
 
-class Video:
+class Demuxer:
     """An open container and its first real video stream. Only the thread that reads it may close it."""
 
     def __init__(self, container: Any, label: str) -> None:
@@ -112,7 +112,7 @@ class Video:
         self.pixels: int = context.height * context.width
         self.reorder_depth: int = context.reorder_depth
         self.time_base_s = float(self.stream.time_base or 1)
-        self.has_stamps = not container.format.flags & av.format.Flags.no_timestamps.value and self.format != "mpjpeg"
+        self.has_pts = not container.format.flags & av.format.Flags.no_timestamps.value and self.format != "mpjpeg"
         self.has_joins = bool(container.format.flags & av.format.Flags.ts_discont.value)
         rate = float(self.stream.guessed_rate or self.stream.average_rate or 0)
         self.declared_interval_s = 1 / rate if 0.001 < rate < 1000 else 1 / 25
@@ -168,8 +168,8 @@ class Video:
         self.read_limit.seconds, self.parses = None, True
         self.container.flags &= ~av.container.Flags.no_parse.value
 
-    def stamp_s(self, stamp: int | None) -> float | None:
-        return None if stamp is None or not self.has_stamps else stamp * self.time_base_s
+    def pts_s(self, stamp: int | None) -> float | None:
+        return None if stamp is None or not self.has_pts else stamp * self.time_base_s
 
     def close(self) -> None:
         self.container.close()
@@ -217,7 +217,7 @@ def _device(location: int | Path) -> dict[str, Any]:
     return {"file": f"/dev/video{location}" if isinstance(location, int) else str(location), "format": "v4l2"}
 
 
-def _network(url: str, entry: Entry) -> dict[str, Any]:
+def _network(url: str, entry: ResolvedSource) -> dict[str, Any]:
     scheme = urls.scheme_of(url) or ""
     options = dict(_SHORT_PROBING) if entry.kind != "video" else {}
     stall = str(int(1e6 * (_WEB_STALL_S if entry.kind == "video" or "m3u8" in url.lower() else STALL_S)))
@@ -237,16 +237,16 @@ def open_container(file: Any, options: dict[str, str] | None = None, **arguments
     return av.open(file, "r", options=_LIMITS | (options or {}), **_ANY_TAGS, **arguments)
 
 
-def _open(label: str, file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Video:
+def _open(label: str, file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Demuxer:
     container = open_container(file, options, **arguments)
     try:
-        return Video(container, label)
+        return Demuxer(container, label)
     except SourceError:
         container.close()
         raise
 
 
-def _open_file(label: str, path: Path) -> Video:
+def _open_file(label: str, path: Path) -> Demuxer:
     if not path.stat().st_size:
         raise SourceError(f"{label}: the file is empty")
     url = f"file:{os.path.abspath(path)}"  # so that a colon in the name is no protocol
@@ -266,7 +266,7 @@ def _open_file(label: str, path: Path) -> Video:
         ) from None
 
 
-def _open_url(label: str, entry: Entry) -> Video:
+def _open_url(label: str, entry: ResolvedSource) -> Demuxer:
     arguments = _network(entry.location, entry)
     video = _open(label, **arguments)
     if video.format != "mov" or not video.stream.frames:
@@ -279,7 +279,7 @@ def _open_url(label: str, entry: Entry) -> Video:
     return _open(label, urls.download(arguments["file"], _WEB_STALL_S))
 
 
-def open_video(entry: Entry, pipe: Any = None) -> Video:
+def open_video(entry: ResolvedSource, pipe: Any = None) -> Demuxer:
     """``pipe`` is a file object to read in place of the entry's location."""
     location, label = entry.location, entry.label
     try:

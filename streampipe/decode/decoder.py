@@ -8,7 +8,7 @@ import av
 import av.filter
 
 from streampipe.decode.container import CodecTemplate, new_packet
-from streampipe.decode.pictures import Pictures
+from streampipe.decode.pictures import PictureMaker
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
 
@@ -70,7 +70,7 @@ class Decoder:
         self._context.thread_type = "AUTO" if threads > 1 else "NONE"
         if strict:
             self._context.options |= {"err_detect": "explode+bitstream+buffer"}
-        self._pictures = Pictures(color_matrix)
+        self._pictures = PictureMaker(color_matrix)
         self._deinterlacer: _Deinterlacer | None = None
         self._unclaimed_s = 0.0
 

@@ -11,13 +11,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from streampipe.batch.queues import Lane
+from streampipe.batch.queues import TaskFrames
 from streampipe.decode.container import HEIC_BRANDS, describe
 from streampipe.errors import SourceError
 from streampipe.picture import Color, Format, Orientation, Picture, check_size
 from streampipe.preprocess.arrays import from_array
-from streampipe.runtime.state import Track
-from streampipe.sources.file.workers import Worker
+from streampipe.runtime.state import SourceState
+from streampipe.sources.file.workers import DecodeWorker
 
 _ORIENTATION_TAG = 0x0112
 _EXIF_ORIENTATIONS = {
@@ -30,7 +30,7 @@ _EXIF_ORIENTATIONS = {
     8: Orientation(True, True, False),
 }
 _AHEAD = 10
-_BUNCH_BYTES = 16 << 20
+_CHUNK_BYTES = 16 << 20
 
 
 @cache
@@ -150,25 +150,25 @@ def _decoded(data: bytes, name: str) -> tuple[Picture, str]:
 
 @dataclass(frozen=True)
 class ImageTask:
-    track: Track
+    state: SourceState
     images: list[tuple[int, Path]]  # each with its index
     interval_s: float
 
-    def run(self, worker: Worker, lane: Lane) -> None:
-        meter, held_bytes = worker.rig.meter, 0
+    def run(self, worker: DecodeWorker, task_frames: TaskFrames) -> None:
+        meter, held_bytes = worker.context.meter, 0
         for index, path in self.images:
-            worker.rig.supervisor.check()
+            worker.context.supervisor.check()
             started_s = meter.clock.now()
             try:
                 picture, library = read_image(path)
             except SourceError as error:
-                meter.drop(self.track, "corrupt")
-                meter.fail(self.track, str(error))
+                meter.drop(self.state, "corrupt")
+                meter.fail(self.state, str(error))
                 continue
             # Photos may each need a plan. Made in a row for a whole batch, those would hold every decoder up.
-            worker.rig.foresee(picture, self.track)
-            self.track.decoders[library] += 1
-            worker.add(self.track, index, index * self.interval_s, picture, started_s, meter.clock.now() - started_s)
-            if (held_bytes := held_bytes + picture.nbytes) > _BUNCH_BYTES:
-                worker.emit(lane, _AHEAD)
-        worker.emit(lane, _AHEAD)
+            worker.context.plan_ahead(picture, self.state)
+            self.state.decoders[library] += 1
+            worker.add(self.state, index, index * self.interval_s, picture, started_s, meter.clock.now() - started_s)
+            if (held_bytes := held_bytes + picture.nbytes) > _CHUNK_BYTES:
+                worker.emit(task_frames, _AHEAD)
+        worker.emit(task_frames, _AHEAD)

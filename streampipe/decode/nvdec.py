@@ -11,7 +11,7 @@ from av.codec.hwaccel import HWAccel
 
 from streampipe.decode.container import CodecTemplate, new_packet
 from streampipe.decode.decoder import Decoded, Decoder
-from streampipe.decode.pictures import Pictures, orientation_of
+from streampipe.decode.pictures import PictureMaker, orientation_of
 from streampipe.options.pipeline import Options
 from streampipe.picture import Orientation, Picture
 from streampipe.runtime.clock import Clock
@@ -78,7 +78,7 @@ class NvDecoder(Decoder):
     ) -> None:
         self._device = device
         super().__init__(template, 1, options.color_matrix, clock, strict=strict)
-        self._pictures = Pictures(options.color_matrix, orientation)
+        self._pictures = PictureMaker(options.color_matrix, orientation)
 
     def _new_context(self) -> Any:
         return _context(self.template, self._device)

@@ -83,7 +83,7 @@ class _FramePicture(Picture):
         return tuple([number for plane in self._frame.planes for number in (plane.buffer_ptr, plane.line_size)])
 
 
-class Pictures:
+class PictureMaker:
     """One decoder's frames. The description is worked out again only when the stream changes."""
 
     def __init__(self, color_matrix: str | None, orientation: Orientation | None = None) -> None:

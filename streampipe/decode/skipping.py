@@ -1,43 +1,43 @@
 """Which packets and frames a source gives up when it is late or degraded."""
 
 from streampipe.budgets.shedding import KEYFRAMES_ONLY, SKIP_NON_REFERENCE
-from streampipe.decode.bitstream import Kind
-from streampipe.runtime.state import Track
+from streampipe.decode.bitstream import PacketInfo
+from streampipe.runtime.state import SourceState
 
 
-class Gate:
+class SkipPolicy:
     """Once a frame that others refer to is given up, so is everything up to the next keyframe."""
 
-    def __init__(self, track: Track) -> None:
+    def __init__(self, state: SourceState) -> None:
         self.skipping: str | None = None  # the reason
-        self._track = track
+        self._state = state
         self._skipped_before_key: str | None = None
         self._decoded = 0
 
-    def refuses(self, kind: Kind, late: str | None, hopeless: bool) -> str | None:
+    def refuses(self, info: PacketInfo, late: str | None, hopeless: bool) -> str | None:
         """The reason not to decode this packet, if any.
 
         ``late`` is the reason to give if it is late; ``hopeless`` says that skipping is the only way to catch up.
         """
-        level = self._track.shed_level
-        if kind.key:
+        level = self._state.shed_level
+        if info.key:
             self._skipped_before_key, self.skipping = self.skipping, None
         if not self.skipping:
             if late and hopeless:
                 self.skipping = late
-            elif level >= KEYFRAMES_ONLY and kind.picture and not kind.key:
+            elif level >= KEYFRAMES_ONLY and info.picture and not info.key:
                 self.skipping = "degraded"
-        if self.skipping or kind.leading:
+        if self.skipping or info.leading:
             return self.skipping or self._skipped_before_key
-        if kind.droppable:
-            return late or ("degraded" if level >= SKIP_NON_REFERENCE and not kind.key else None)
+        if info.droppable:
+            return late or ("degraded" if level >= SKIP_NON_REFERENCE and not info.key else None)
         return None
 
-    def thins(self, kind: Kind) -> bool:
+    def thins(self, info: PacketInfo) -> bool:
         """Whether the next decoded frame is one that the source's level gives up.
 
         It matters where all are keyframes, too.
         """
-        level = self._track.shed_level
+        level = self._state.shed_level
         self._decoded += 1
-        return (level < KEYFRAMES_ONLY or (kind.key and kind.droppable)) and self._decoded % 2**level != 0
+        return (level < KEYFRAMES_ONLY or (info.key and info.droppable)) and self._decoded % 2**level != 0

@@ -21,18 +21,16 @@ class Timeline:
         """The next timestamp has nothing to do with the last."""
         self._offset_s = None
 
-    def place(self, stamp_s: float | None) -> float:
+    def place(self, pts_s: float | None) -> float:
         time_s = 0.0 if self.last_s is None else self.last_s + self.interval_s
-        if stamp_s is not None:
-            step_s = (
-                math.nan if self._offset_s is None or self.last_s is None else stamp_s + self._offset_s - self.last_s
-            )
+        if pts_s is not None:
+            step_s = math.nan if self._offset_s is None or self.last_s is None else pts_s + self._offset_s - self.last_s
             if 0 < step_s <= self._longest_s:
-                time_s = stamp_s + self._offset_s  # type: ignore[operator]
+                time_s = pts_s + self._offset_s  # type: ignore[operator]
             elif -self.interval_s / 2 < step_s <= 0:  # a repeated timestamp: the ones after it are still good
                 time_s -= self.interval_s / 2
             else:
-                self._offset_s = time_s - stamp_s
+                self._offset_s = time_s - pts_s
         self.last_s = time_s
         return time_s
 

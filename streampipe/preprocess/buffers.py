@@ -14,10 +14,10 @@ from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
 from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.pool import Pool
-from streampipe.runtime.state import Item, Track
+from streampipe.runtime.state import Item, SourceState
 
 
-class Layout(NamedTuple):
+class TensorFit(NamedTuple):
     """What the fused pass does with pictures of one format."""
 
     placement: Placement
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
         )
 
 
-class Fitting:
+class Fitter:
     """Where pictures land and how they become numbers, by the plain options."""
 
     def __init__(self, options: TensorOptions) -> None:
@@ -45,15 +45,15 @@ class Fitting:
         # All that decides what a cache holds.
         self.key = repr((options.size, options.fit, options.interpolation, options.antialias, options.channels))
 
-    def _layout(self, form: Format, region: Region | None) -> Layout:
+    def _layout(self, form: Format, region: Region | None) -> TensorFit:
         placement, style = self._fit(form, region)
-        return Layout(placement, style, tensor_shape(form, placement, style))
+        return TensorFit(placement, style, tensor_shape(form, placement, style))
 
     def _fit(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
         return place(form.size, self._options.size, self._options.fit, region), self._options.style
 
 
-class Canvas:
+class BatchBuffer:
     """One batch while it is made; see the assembler."""
 
     nbytes = 0
@@ -75,7 +75,7 @@ class Canvas:
         frames = []
         for slot, age_s in zip(slots, ages_s, strict=True):
             item, placement = self.drawn[slot]
-            frames.append(Frame(item.track.name, item.index, item.time_s, age_s * 1000, item.payload, placement))
+            frames.append(Frame(item.state.name, item.index, item.time_s, age_s * 1000, item.picture, placement))
         return Batch(self.tensor(slots), frames)
 
 
@@ -89,22 +89,22 @@ def without_holes(tensor: torch.Tensor, slots: list[int]) -> torch.Tensor:
 
 class Preprocessor:
     workers_per_core = 0.34  # The fused pass takes a fraction of the time that decoding does.
-    bunch = 8
+    chunk = 8
     serial = False
     stages = "preprocess", "transfer"
     device = torch.device("cpu")
     takes_gpu_frames = False
 
-    def __init__(self, fitting: Fitting) -> None:
-        self.fitting = fitting
+    def __init__(self, fitter: Fitter) -> None:
+        self.fitter = fitter
 
     def shape(self, item: Item) -> Hashable:
-        return self.fitting.layout(item.payload.format, item.track.roi)[1:]
+        return self.fitter.layout(item.picture.format, item.state.roi)[1:]
 
-    def foresee(self, picture: Picture, track: Track) -> None:
+    def plan_ahead(self, picture: Picture, state: SourceState) -> None:
         """Make the plan for a picture, which ``prepare`` would otherwise make."""
 
-    def canvas(self, shape: Any, capacity: int) -> Canvas:
+    def new_buffer(self, shape: Any, capacity: int) -> BatchBuffer:
         raise NotImplementedError
 
     def describe(self) -> dict[str, Any]:
@@ -113,30 +113,30 @@ class Preprocessor:
 
 
 class CpuPreprocessor(Preprocessor):
-    def __init__(self, fitting: Fitting, *, pinned: bool) -> None:
-        super().__init__(fitting)
+    def __init__(self, fitter: Fitter, *, pinned: bool) -> None:
+        super().__init__(fitter)
         self.pool = Pool(pinned=pinned)
-        compile_kernel(fitting.dtype)
+        compile_kernel(fitter.dtype)
 
-    def foresee(self, picture: Picture, track: Track) -> None:
-        kernel_for(picture.format, *self.fitting.layout(picture.format, track.roi)[:2])
+    def plan_ahead(self, picture: Picture, state: SourceState) -> None:
+        kernel_for(picture.format, *self.fitter.layout(picture.format, state.roi)[:2])
 
-    def canvas(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> Canvas:
-        return _CpuCanvas(self.fitting, *self.pool.take((capacity, *shape[1]), shape[0].dtype))
+    def new_buffer(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> BatchBuffer:
+        return _CpuBuffer(self.fitter, *self.pool.take((capacity, *shape[1]), shape[0].dtype))
 
     def describe(self) -> dict[str, Any]:
         return {"path": "fused kernel on cpu"}
 
 
-class _CpuCanvas(Canvas):
-    def __init__(self, fitting: Fitting, tensor: torch.Tensor, array: Any) -> None:
+class _CpuBuffer(BatchBuffer):
+    def __init__(self, fitter: Fitter, tensor: torch.Tensor, array: Any) -> None:
         super().__init__()
-        self._fitting, self._tensor, self._array, self.nbytes = fitting, tensor, array, array.nbytes
+        self._fitter, self._tensor, self._array, self.nbytes = fitter, tensor, array, array.nbytes
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        layout = self._fitting.layout(item.payload.format, item.track.roi)
+        layout = self._fitter.layout(item.picture.format, item.state.roi)
         self.drawn[slot] = item, layout.placement
-        picture, placement, style = layout.job(item.payload)
+        picture, placement, style = layout.job(item.picture)
         return kernel_for(picture.format, placement, style).bind(picture, self._array[slot])
 
     def tensor(self, slots: list[int]) -> torch.Tensor:

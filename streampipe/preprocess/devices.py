@@ -7,7 +7,7 @@ import torch
 from streampipe.budgets.meter import Meter
 from streampipe.errors import ConfigError
 from streampipe.options.pipeline import Options, TensorOptions
-from streampipe.preprocess.buffers import CpuPreprocessor, Fitting, Preprocessor
+from streampipe.preprocess.buffers import CpuPreprocessor, Fitter, Preprocessor
 from streampipe.runtime.clock import Clock
 from streampipe.sources.context import Decoders
 
@@ -46,21 +46,21 @@ def make_preprocessor(options: TensorOptions, meter: Meter | None) -> Preprocess
     device = resolve_device(options.device)
     pinned = _pins(options, device)
 
-    def fused(fitting: Fitting) -> Preprocessor:
+    def fused(fitter: Fitter) -> Preprocessor:
         if device.type == "cpu":
-            return CpuPreprocessor(fitting, pinned=pinned)
+            return CpuPreprocessor(fitter, pinned=pinned)
         from streampipe.preprocess.gpu import DevicePreprocessor
 
         return DevicePreprocessor(
-            fitting, device, triton=device.type == "cuda" and bool(importlib.util.find_spec("triton"))
+            fitter, device, triton=device.type == "cuda" and bool(importlib.util.find_spec("triton"))
         )
 
     if options.transform is None:
-        return fused(Fitting(options))
-    from streampipe.preprocess.transforms.folding import ChainFitting
+        return fused(Fitter(options))
+    from streampipe.preprocess.transforms.folding import ChainFitter
     from streampipe.preprocess.transforms.steps import TransformPreprocessor
 
-    chain = ChainFitting(options)
+    chain = ChainFitter(options)
     return TransformPreprocessor(chain, fused(chain), meter, options.seed, pinned=pinned)
 
 

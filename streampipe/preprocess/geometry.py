@@ -15,7 +15,7 @@ class Axis(NamedTuple):
     window: int
     resized: int
     offset: int  # positive leaves padding; negative cuts the resized picture
-    canvas: int
+    side: int
 
     @property
     def padding(self) -> int:
@@ -27,7 +27,7 @@ class Axis(NamedTuple):
 
     @property
     def visible(self) -> int:
-        return min(self.resized - self.cut, self.canvas - self.padding)
+        return min(self.resized - self.cut, self.side - self.padding)
 
     @property
     def scale(self) -> float:
@@ -46,14 +46,14 @@ class Placement(NamedTuple):
 
     @property
     def size(self) -> tuple[int, int]:
-        return self.rows.canvas, self.columns.canvas
+        return self.rows.side, self.columns.side
 
     def without_padding(self) -> "Placement":
-        return Placement(*(axis._replace(offset=-axis.cut, canvas=axis.visible) for axis in self))
+        return Placement(*(axis._replace(offset=-axis.cut, side=axis.visible) for axis in self))
 
     def of_content(self) -> "Placement":
         """For a picture that ``without_padding`` made: it lands on the same pixels."""
-        return Placement(*(Axis(0, axis.visible, axis.visible, axis.padding, axis.canvas) for axis in self))
+        return Placement(*(Axis(0, axis.visible, axis.visible, axis.padding, axis.side) for axis in self))
 
 
 def window_of(picture: tuple[int, int], region: Region | None) -> tuple[int, int, int, int]:
@@ -70,13 +70,13 @@ def window_of(picture: tuple[int, int], region: Region | None) -> tuple[int, int
 @lru_cache(maxsize=256)
 def place(picture: tuple[int, int], size: tuple[int, int] | None, fit: str, region: Region | None = None) -> Placement:
     top, left, height, width = window_of(picture, region)
-    canvas = size or (height, width)
+    side = size or (height, width)
     if fit == "stretch":
-        resized = canvas
+        resized = side
     else:
-        scale = (min if fit == "letterbox" else max)(canvas[0] / height, canvas[1] / width)
+        scale = (min if fit == "letterbox" else max)(side[0] / height, side[1] / width)
         resized = max(1, round(height * scale)), max(1, round(width * scale))
     return Placement(
-        Axis(top, height, resized[0], int((canvas[0] - resized[0]) / 2), canvas[0]),
-        Axis(left, width, resized[1], int((canvas[1] - resized[1]) / 2), canvas[1]),
+        Axis(top, height, resized[0], int((side[0] - resized[0]) / 2), side[0]),
+        Axis(left, width, resized[1], int((side[1] - resized[1]) / 2), side[1]),
     )

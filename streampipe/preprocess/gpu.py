@@ -10,10 +10,10 @@ import torch
 
 from streampipe.options.style import Style
 from streampipe.picture import Format, Picture
-from streampipe.preprocess.buffers import Canvas, Fitting, Preprocessor, without_holes
+from streampipe.preprocess.buffers import BatchBuffer, Fitter, Preprocessor, without_holes
 from streampipe.preprocess.plan import Plan, make_plan
 from streampipe.preprocess.reference import reference
-from streampipe.runtime.state import Item, Track
+from streampipe.runtime.state import Item, SourceState
 
 _plan = lru_cache(maxsize=256)(make_plan)
 
@@ -47,27 +47,27 @@ class _SideStream:
 class DevicePreprocessor(Preprocessor):
     stages = "transfer", "preprocess"
 
-    def __init__(self, fitting: Fitting, device: torch.device, *, triton: bool) -> None:
-        super().__init__(fitting)
+    def __init__(self, fitter: Fitter, device: torch.device, *, triton: bool) -> None:
+        super().__init__(fitter)
         self.device, self.triton, self.takes_gpu_frames = device, triton, device.type == "cuda"
         self.side = _SideStream(device)
         self._warm_up()
 
-    def canvas(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> Canvas:
-        return _DeviceCanvas(self, *shape)
+    def new_buffer(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> BatchBuffer:
+        return _DeviceBuffer(self, *shape)
 
     def describe(self) -> dict[str, Any]:
         return {"path": f"{'fused kernel' if self.triton else 'torch'} on {self.device}"}
 
     def _warm_up(self) -> None:
         """Compile before the clock starts."""
-        item = Item(Track(""), 0, 0, 0, 0, Picture((np.zeros((32, 32, 3), np.uint8),), Format(32, 32)))
-        canvas = self.canvas(self.shape(item), 1)  # type: ignore[arg-type]
-        canvas.prepare(0, item)()
-        canvas.finish([0])
+        item = Item(SourceState(""), 0, 0, 0, 0, Picture((np.zeros((32, 32, 3), np.uint8),), Format(32, 32)))
+        buffer = self.new_buffer(self.shape(item), 1)  # type: ignore[arg-type]
+        buffer.prepare(0, item)()
+        buffer.finish([0])
 
 
-class _DeviceCanvas(Canvas):
+class _DeviceBuffer(BatchBuffer):
     def __init__(self, owner: DevicePreprocessor, style: Style, shape: tuple[int, ...]) -> None:
         super().__init__()
         self._owner, self._style, self._shape = owner, style, shape
@@ -75,9 +75,9 @@ class _DeviceCanvas(Canvas):
         self._decoded: list[Any] = []  # the events that say when the GPU's own frames are whole
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        layout = self._owner.fitting.layout(item.payload.format, item.track.roi)
+        layout = self._owner.fitter.layout(item.picture.format, item.state.roi)
         self.drawn[slot] = item, layout.placement
-        picture, placement, style = layout.job(item.payload)
+        picture, placement, style = layout.job(item.picture)
         return partial(self._bring, slot, picture, _plan(picture.format, placement, style))
 
     def _bring(self, slot: int, picture: Picture, plan: Plan) -> None:
@@ -109,10 +109,10 @@ class _DeviceCanvas(Canvas):
                 (len(slots), *self._shape), dtype=getattr(torch, self._style.dtype), device=owner.device
             )
             if owner.triton:
-                from streampipe.preprocess import gpu_kernel as kernel
+                from streampipe.preprocess import gpu_kernel
 
-                described = [kernel.describe(*frame) for frame in frames]
-                kernel.convert(
+                described = [gpu_kernel.describe(*frame) for frame in frames]
+                gpu_kernel.convert(
                     torch.tensor([row for row, _ in described]).to(owner.device), self._out, self._style.layout
                 )
             else:

@@ -14,7 +14,7 @@ from streampipe.reporting.report import Report
 from streampipe.runtime.events import log
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.runtime.text import file_stem
-from streampipe.sources.resolve import Entry
+from streampipe.sources.resolve import ResolvedSource
 
 _POLL_S = 1.0
 _STOP_S = 60.0
@@ -22,18 +22,20 @@ _STOP_S = 60.0
 _ACTOR_CPUS = 0.5
 
 
-class _Crew:
+class _CameraActor:
     """Ray makes it anew, on any node, when its worker is lost."""
 
     def __init__(
-        self, entries: list[Entry], options: dict[str, Any], model: str | None, threshold: float | None
+        self, entries: list[ResolvedSource], options: dict[str, Any], model: str | None, threshold: float | None
     ) -> None:
         self._life, self._supervisor = uuid.uuid4().hex, Supervisor()
         self._pipe: Any = None
         self._over = self._stopping = False
         self._supervisor.start("fleet", lambda: self._run(entries, options, model, threshold))
 
-    def _run(self, entries: list[Entry], options: dict[str, Any], name: str | None, threshold: float | None) -> None:
+    def _run(
+        self, entries: list[ResolvedSource], options: dict[str, Any], name: str | None, threshold: float | None
+    ) -> None:
         from streampipe.inference.models import consume, prepare
         from streampipe.pipeline import Pipeline
 
@@ -58,7 +60,7 @@ class _Crew:
         return self.status()
 
 
-def _own_outputs(entries: list[Entry], outputs: Any) -> list[Path]:
+def _own_outputs(entries: list[ResolvedSource], outputs: Any) -> list[Path]:
     """Each node writes to its own disk, under names that would not clash on a shared one."""
     paths = [
         Path(path).absolute()
@@ -83,7 +85,12 @@ def _settled(report: dict[str, Any]) -> dict[str, Any]:
 
 class _Fleet:
     def __init__(
-        self, ray: Any, entries: list[Entry], options: dict[str, Any], model: str | None, threshold: float | None
+        self,
+        ray: Any,
+        entries: list[ResolvedSource],
+        options: dict[str, Any],
+        model: str | None,
+        threshold: float | None,
     ) -> None:
         self._ray = ray
         resources, on_gpu = ray.cluster_resources(), str(options.get("device", "cpu")).startswith("cuda")
@@ -91,7 +98,7 @@ class _Fleet:
             raise ConfigError(f"device {options['device']!r} needs a GPU, and the cluster has none")
         count = max(min(len(entries), int(resources.get("GPU" if on_gpu else "CPU", 1))), 1)
         crew = ray.remote(num_cpus=_ACTOR_CPUS, num_gpus=0.5 * on_gpu, max_restarts=-1, scheduling_strategy="SPREAD")(
-            _Crew
+            _CameraActor
         )
         shared = {"workers": max(int(resources.get("CPU", 1)) // count, 1), **options, "duration": None}
         crews = [entries[number::count] for number in range(count)]
@@ -147,7 +154,7 @@ class _Fleet:
 
 
 def run_fleet(
-    entries: list[Entry], options: dict[str, Any], model: str | None, threshold: float | None, address: str
+    entries: list[ResolvedSource], options: dict[str, Any], model: str | None, threshold: float | None, address: str
 ) -> tuple[Report, BaseException | None]:
     if wrong := [name for name in ("serve", "trace") if options.get(name)]:
         raise ConfigError(f"{wrong[0]} works in one process, so not with --address")

@@ -13,9 +13,9 @@ import pyarrow.parquet
 from streampipe.errors import ConfigError
 from streampipe.ray.storage import state_of
 from streampipe.runtime.text import encodable
-from streampipe.saving.annotations import Shot
+from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.lines import record
-from streampipe.sources.resolve import Entry, shown
+from streampipe.sources.resolve import ResolvedSource, shown
 from streampipe.storage import files
 
 VERSION = 1
@@ -34,12 +34,12 @@ SCHEMA = pyarrow.schema(
 )
 
 
-def row_of(shot: Shot, entry: Entry) -> dict[str, Any]:
-    row = {"path": shown(entry.location), "scores": []} | record(shot)
+def row_of(annotated: AnnotatedFrame, entry: ResolvedSource) -> dict[str, Any]:
+    row = {"path": shown(entry.location), "scores": []} | record(annotated)
     return row | {
         "source": encodable(row["source"]),
         "path": encodable(row["path"]),
-        "labels": [encodable(label) for label in shot.labels or []],
+        "labels": [encodable(label) for label in annotated.labels or []],
     }
 
 
@@ -55,7 +55,7 @@ def _digest(value: object, length: int) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:length]
 
 
-class Results:
+class MapFolder:
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         self._folder = folder
         files.make_folder(folder)
@@ -88,11 +88,11 @@ class Results:
             )
 
     @staticmethod
-    def _names(entry: Entry) -> tuple[str, str]:
+    def _names(entry: ResolvedSource) -> tuple[str, str]:
         """Of the source, and of the state that it is in."""
         return _digest((shown(entry.location), entry.number), 16), _digest(state_of(entry), 8)
 
-    def done(self, entry: Entry) -> tuple[set[int], int | None]:
+    def done(self, entry: ResolvedSource) -> tuple[set[int], int | None]:
         """The parts that are written, and how many there are in all if that is known."""
         source, state = self._names(entry)
         written = self._written[source]
@@ -103,10 +103,10 @@ class Results:
             )
         return {int(match[3]) for match in written}, int(written[0][4]) if written else None
 
-    def earlier_errors(self, entry: Entry) -> list[str]:
+    def earlier_errors(self, entry: ResolvedSource) -> list[str]:
         damaged = [self._folder / match[0] for match in self._written[self._names(entry)[0]] if match[5]]
         return [pyarrow.parquet.read_schema(path).metadata[b"error"].decode() for path in damaged]
 
-    def write(self, entry: Entry, number: int, count: int, data: bytes, *, damaged: bool) -> None:
+    def write(self, entry: ResolvedSource, number: int, count: int, data: bytes, *, damaged: bool) -> None:
         source, state = self._names(entry)
         files.replace(self._folder / f"{source}-{state}-{number:05d}of{count:05d}{'-damaged' * damaged}.parquet", data)

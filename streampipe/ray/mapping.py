@@ -20,10 +20,10 @@ from streampipe.options.checks import from_mapping
 from streampipe.options.pipeline import Options
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
-from streampipe.ray.map_folder import Results, row_of, to_parquet
+from streampipe.ray.map_folder import MapFolder, row_of, to_parquet
 from streampipe.ray.storage import cut, opened
-from streampipe.saving.annotations import make_shots
-from streampipe.sources.resolve import Entry
+from streampipe.saving.annotations import annotate
+from streampipe.sources.resolve import ResolvedSource
 
 _CHANGE_ROWS = (
     "size",
@@ -43,7 +43,7 @@ _RETRIES = 8  # by Ray, after a worker or a node has died
 
 
 @dataclass(frozen=True)
-class Job:
+class MapJob:
     model: str
     threshold: float | None
     options: dict[str, Any]
@@ -77,7 +77,7 @@ def _loaded(name: str, threshold: float | None, options: str) -> tuple[Model | N
     return prepare(name, threshold, json.loads(options))
 
 
-def _detect(entry: Entry, job: Job) -> tuple[bytes | None, int, str | None] | StreamPipeError:
+def _detect(entry: ResolvedSource, job: MapJob) -> tuple[bytes | None, int, str | None] | StreamPipeError:
     """Parquet, its number of rows, and what was wrong with the source. Ray would wrap a raised error in a traceback."""
     rows, error = [], None
     try:
@@ -85,7 +85,9 @@ def _detect(entry: Entry, job: Job) -> tuple[bytes | None, int, str | None] | St
         assert model is not None
         with opened(entry) as local:
             for batch in Pipeline([local], **{"workers": task_cores(), **options}):
-                rows += [row_of(shot, entry) for shot in make_shots(batch.frames, model(batch.tensor), None, None)]
+                rows += [
+                    row_of(annotated, entry) for annotated in annotate(batch.frames, model(batch.tensor), None, None)
+                ]
     except SourceError as damage:
         error = str(damage)
     except StreamPipeError as mistake:
@@ -94,9 +96,11 @@ def _detect(entry: Entry, job: Job) -> tuple[bytes | None, int, str | None] | St
     return to_parquet(rows, error) if rows or not error else None, len(rows), error
 
 
-def map_archive(entries: list[Entry], job: Job, folder: Path, show: Callable[[float, int, str], None]) -> Outcome:
-    results, outcome = Results(folder, job.settings()), Outcome()
-    uncut: deque[tuple[Entry, set[int]]] = deque()
+def map_archive(
+    entries: list[ResolvedSource], job: MapJob, folder: Path, show: Callable[[float, int, str], None]
+) -> Outcome:
+    results, outcome = MapFolder(folder, job.settings()), Outcome()
+    uncut: deque[tuple[ResolvedSource, set[int]]] = deque()
     for entry in entries:
         done, count = results.done(entry)
         outcome.parts_before += len(done)
@@ -110,7 +114,7 @@ def map_archive(entries: list[Entry], job: Job, folder: Path, show: Callable[[fl
     detector = ray.remote(
         max_retries=_RETRIES, num_cpus=job.options.get("workers", 1), num_gpus=int(on_gpu), max_calls=0
     )(_detect)
-    waiting: deque[tuple[Entry, Entry, int, int]] = deque()  # the source, its part, which of how many
+    waiting: deque[tuple[ResolvedSource, ResolvedSource, int, int]] = deque()  # the source, its part, which of how many
     running: dict[Any, Any] = {}
     try:
         while uncut or waiting or running:

@@ -16,14 +16,14 @@ from streampipe.options.pipeline import for_dataset
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
 from streampipe.ray.storage import cut, list_entries, opened, state_of
-from streampipe.sources.resolve import Entry
+from streampipe.sources.resolve import ResolvedSource
 
 _TASKS_PER_CORE = 4
 _LEAST_FRAMES, _MOST_BYTES = 60, 128 << 20  # in one part of a file
 _BATCH = 8  # Ray joins these into blocks. A batch holds on to its full-size pictures, so it is kept short.
 
 
-def _blocks(entries: list[Entry], options: dict[str, Any]) -> Iterator[pyarrow.Table]:
+def _blocks(entries: list[ResolvedSource], options: dict[str, Any]) -> Iterator[pyarrow.Table]:
     for entry in entries:
         with opened(entry) as local:
             for batch in Pipeline([local], **{"workers": task_cores(), **options}, batch_size=_BATCH, pin_memory=False):
@@ -42,7 +42,7 @@ def _is_enough(part_bytes: float, frames: int, nbytes: int) -> bool:
 
 
 class _Videos(Datasource):
-    def __init__(self, tasks: list[list[Entry]], options: dict[str, Any]) -> None:
+    def __init__(self, tasks: list[list[ResolvedSource]], options: dict[str, Any]) -> None:
         super().__init__()
         self._tasks, self._options = tasks, options
 
@@ -76,7 +76,7 @@ def read(sources: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Dat
     ]
 
     # Small files share a task.
-    tasks: list[list[Entry]] = []
+    tasks: list[list[ResolvedSource]] = []
     filled = part_bytes
     for entry, size, pending in zip(entries, sizes, cutting, strict=True):
         if pending is not None:

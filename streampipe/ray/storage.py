@@ -19,8 +19,8 @@ from streampipe.errors import ConfigError, SourceError
 from streampipe.options import urls
 from streampipe.options.pipeline import Options
 from streampipe.sources.file.planner import Planner
-from streampipe.sources.file.shards import Slice, cut_video
-from streampipe.sources.resolve import CAMERA_SCHEMES, WEB_SCHEMES, Entry, Source, collection, resolve
+from streampipe.sources.file.shards import RangeShard, cut_video
+from streampipe.sources.resolve import CAMERA_SCHEMES, WEB_SCHEMES, ResolvedSource, Source, collection, resolve
 
 _READ_BYTES = 4 << 20
 
@@ -58,7 +58,7 @@ class _Reader(io.BufferedReader):
     name = ""
 
 
-def _listed(source: Source, filesystem: Any) -> list[Entry]:
+def _listed(source: Source, filesystem: Any) -> list[ResolvedSource]:
     text = str(source.location)
     scheme, label = urls.scheme_of(text), urls.redacted(text) if urls.scheme_of(text) else text
     try:
@@ -77,7 +77,11 @@ def _listed(source: Source, filesystem: Any) -> list[Entry]:
                 pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=bool(pattern))
             )
     except (OSError, pyarrow.ArrowException):
-        return [Entry("missing", label, Source(label), problem="cannot be listed: check its address and credentials")]
+        return [
+            ResolvedSource(
+                "missing", label, Source(label), problem="cannot be listed: check its address and credentials"
+            )
+        ]
     prefix = f"{scheme}://" if scheme else ""
     stored = [
         Stored(filesystem, info.path, info.size, info.mtime_ns, prefix)
@@ -87,14 +91,14 @@ def _listed(source: Source, filesystem: Any) -> list[Entry]:
     name = PurePosixPath(pattern or path).name
     if len(stored) == 1 and stored[0].path == path and collection(source, name, stored, "")[0].kind == "missing":
         # It was named outright, so it is a video whatever its suffix.
-        return [Entry("video", name, dataclasses.replace(source, location=stored[0]))]
+        return [ResolvedSource("video", name, dataclasses.replace(source, location=stored[0]))]
     return collection(dataclasses.replace(source, location=label), name, stored, "no videos or images are there")
 
 
-def list_entries(sources: Any, options: Options, filesystem: Any = None) -> list[Entry]:
+def list_entries(sources: Any, options: Options, filesystem: Any = None) -> list[ResolvedSource]:
     """Local paths must be the same on every node."""
 
-    def expand(source: Source) -> list[Entry] | None:
+    def expand(source: Source) -> list[ResolvedSource] | None:
         scheme = urls.scheme_of(source.location) if isinstance(source.location, str) else None
         is_ours = scheme in (None, "file", *CAMERA_SCHEMES, *WEB_SCHEMES)
         return None if is_ours and filesystem is None else _listed(source, filesystem)
@@ -106,7 +110,7 @@ def list_entries(sources: Any, options: Options, filesystem: Any = None) -> list
     return [absolute(entry) for entry in entries]
 
 
-def absolute(entry: Entry) -> Entry:
+def absolute(entry: ResolvedSource) -> ResolvedSource:
     def fixed(location: Any) -> Any:
         return Path(os.path.abspath(location)) if isinstance(location, Path) else location
 
@@ -117,7 +121,7 @@ def absolute(entry: Entry) -> Entry:
     )
 
 
-def state_of(entry: Entry) -> list[tuple[int, int | None]]:
+def state_of(entry: ResolvedSource) -> list[tuple[int, int | None]]:
     """The size and the date of each of its files."""
 
     def state(file: Any) -> tuple[int, int | None]:
@@ -129,7 +133,7 @@ def state_of(entry: Entry) -> list[tuple[int, int | None]]:
 
 
 @contextlib.contextmanager
-def opened(entry: Entry) -> Iterator[Entry]:
+def opened(entry: ResolvedSource) -> Iterator[ResolvedSource]:
     """The entry as a local pipeline can read it."""
     if not isinstance(stored := entry.location, Stored) or entry.kind != "video":
         yield entry
@@ -143,17 +147,19 @@ def opened(entry: Entry) -> Iterator[Entry]:
         yield dataclasses.replace(entry, source=dataclasses.replace(entry.source, location=file))
 
 
-def cut(entry: Entry, options: Mapping[str, Any], is_enough: Callable[[int, int], bool]) -> list[Entry]:
+def cut(
+    entry: ResolvedSource, options: Mapping[str, Any], is_enough: Callable[[int, int], bool]
+) -> list[ResolvedSource]:
     """Parts that each reach ``is_enough(frames, bytes)``.
 
     What cannot be opened stays whole, to fail where it is read.
     """
-    parts: list[Slice] = []
+    parts: list[RangeShard] = []
     if entry.kind == "images":
         first = nbytes = 0
         for number, (size, _) in enumerate(state_of(entry), 1):
             if is_enough(number - first, nbytes := nbytes + size) or number == len(entry.images):
-                parts, first, nbytes = [*parts, Slice(first, number)], number, 0
+                parts, first, nbytes = [*parts, RangeShard(first, number)], number, 0
     elif entry.kind == "video":
         start_s = options.get("start", 0.0)
         with contextlib.suppress(SourceError), opened(entry) as local, contextlib.closing(open_video(local)) as video:

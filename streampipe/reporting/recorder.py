@@ -44,17 +44,17 @@ class Recorder:
         return twin
 
     def record(self, spans: list[Span]) -> None:
-        stages, tracks, _, started_s, wait_s, work_s, shared_by, breached, threads = zip(*spans, strict=True)
-        keys = list(zip(stages, tracks, threads, strict=True))
+        stages, states, _, started_s, wait_s, work_s, shared_by, breached, threads = zip(*spans, strict=True)
+        keys = list(zip(stages, states, threads, strict=True))
         kinds = {key: number for number, key in enumerate(dict.fromkeys(keys))}
         kind = np.fromiter(map(kinds.__getitem__, keys), np.intp)
         wait_ms, work_ms = np.array(wait_s) * 1000, np.array(work_s) * 1000
 
         for (stage, _, thread), busy_ms in zip(kinds, np.bincount(kind, work_ms / shared_by), strict=True):
             self.busy_s[stage, thread] = self.busy_s.get((stage, thread), 0) + float(busy_ms) / 1000
-        names = [(stage, track.name if track.timed else None) for stage, track, _ in kinds]
+        names = [(stage, state.name if state.timed else None) for stage, state, _ in kinds]
         series = np.array([self.series.setdefault(name, len(self.series)) for name in names])[kind]
-        time_ms = work_ms + wait_ms * np.array([track.timed for _, track, _ in kinds])[kind]
+        time_ms = work_ms + wait_ms * np.array([state.timed for _, state, _ in kinds])[kind]
         self.histograms.add(series, time_ms)
         ended_s = np.array(started_s) + work_ms / 1000 - self.began_s
         self.history.add(series, ended_s, time_ms, wait_ms, work_ms, np.array(breached, float))
@@ -66,10 +66,10 @@ class Recorder:
         if len(self.slowest) == _SLOWEST and age_s <= self.slowest[0][0]:
             return
         stages = {
-            stage: {"wait_ms": round(wait_s * 1000 * item.track.timed, 3), "work_ms": round(work_s * 1000, 3)}
+            stage: {"wait_ms": round(wait_s * 1000 * item.state.timed, 3), "work_ms": round(work_s * 1000, 3)}
             for stage, wait_s, work_s in item.stages
         }
-        frame = {"source": item.track.name, "index": item.index, "at_s": round(now_s - self.began_s, 3)}
+        frame = {"source": item.state.name, "index": item.index, "at_s": round(now_s - self.began_s, 3)}
         frame |= {"total_ms": round(age_s * 1000, 3), "upstream_ms": round(item.upstream_s * 1000, 3), "stages": stages}
         (heapq.heappush if len(self.slowest) < _SLOWEST else heapq.heapreplace)(self.slowest, (age_s, id(frame), frame))
 

@@ -10,7 +10,7 @@ from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.stored import VERSION, empty_sections
 from streampipe.reporting.verdict import add_verdict
-from streampipe.runtime.state import Track
+from streampipe.runtime.state import SourceState
 
 Json = dict[str, Any]
 
@@ -36,8 +36,8 @@ def _curves(recorder: Recorder, series: list[int]) -> Json:
 
 
 def _stage(recorder: Recorder, meter: Meter, stage: str, series: list[int]) -> Json:
-    limits = [meter.budgets.limit(stage, track) for track in meter.tracks if track.timed] or [
-        meter.budgets.limit(stage, Track(""))
+    limits = [meter.budgets.limit(stage, state) for state in meter.states if state.timed] or [
+        meter.budgets.limit(stage, SourceState(""))
     ]
     seconds, action = min(limits)  # Defaults differ from source to source; this is the tightest.
     busiest_s = max(busy_s for (name, _), busy_s in recorder.busy_s.items() if name == stage)
@@ -48,34 +48,34 @@ def _stage(recorder: Recorder, meter: Meter, stage: str, series: list[int]) -> J
     }
 
 
-def _sources(tracks: list[Track]) -> dict[str, Json]:
+def _sources(states: list[SourceState]) -> dict[str, Json]:
     """A name that was removed and added again stays one source."""
     sources: dict[str, Json] = {}
-    for track in tracks:
+    for state in states:
         source = sources.setdefault(
-            track.name, {"read": 0, "delivered": 0, "dropped": {}, "reconnects": 0, "errors": []}
+            state.name, {"read": 0, "delivered": 0, "dropped": {}, "reconnects": 0, "errors": []}
         )
         for key in "read", "delivered", "reconnects":
-            source[key] += getattr(track, key)
-        for reason, count in track.dropped.items():
+            source[key] += getattr(state, key)
+        for reason, count in state.dropped.items():
             source["dropped"][reason] = source["dropped"].get(reason, 0) + count
-        source["errors"] += track.errors
-        source["mode"] = "live" if track.live else "paced" if track.timed else "full speed"
-        source["decoders"] = dict(track.decoders)
-        if track.timed:
+        source["errors"] += state.errors
+        source["mode"] = "live" if state.live else "paced" if state.timed else "full speed"
+        source["decoders"] = dict(state.decoders)
+        if state.timed:
             source |= {
-                "fps": round(1 / track.interval_s, 3),
-                "priority": track.priority,
-                "degrade_level": track.shed_level,
+                "fps": round(1 / state.interval_s, 3),
+                "priority": state.priority,
+                "degrade_level": state.shed_level,
             }
-        if track.live:
-            source["connected"] = track.connected
+        if state.live:
+            source["connected"] = state.connected
     return sources
 
 
 def of_nothing(problems: dict[str, str]) -> Json:
     """For a run that could not start, from each source's name and what is wrong with it."""
-    sources = _sources([Track(name, errors=[problem]) for name, problem in problems.items()])
+    sources = _sources([SourceState(name, errors=[problem]) for name, problem in problems.items()])
     report = {
         "version": VERSION,
         "duration_s": 0.0,
@@ -92,7 +92,7 @@ def snapshot(recorder: Recorder, meter: Meter, context: Json, *, brief: bool = F
     """``context`` holds the sections that others know, such as the options. A ``brief`` one has no curves."""
     with meter.lock:  # Only for the copy: frames wait for this lock.
         meter.flush()
-        recorder, sources = recorder.copy(), _sources(meter.tracks)
+        recorder, sources = recorder.copy(), _sources(meter.states)
     by_stage: dict[str, list[int]] = {stage: [] for stage in STAGES}
     cameras = {}
     for (stage, source), series in recorder.series.items():

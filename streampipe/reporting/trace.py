@@ -19,7 +19,7 @@ def write_trace(path: Path, recorder: Recorder) -> None:
     frames: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
     # ``total`` spans the other stages, so it is drawn as the moment that it ends.
     spans = [(s[3] + s[5] * (s[0] == "total"), *s) for s in recorder.trace or ()]
-    for at_s, stage, track, index, _, wait_s, work_s, shared_by, breached, thread in sorted(spans, key=lambda s: s[0]):
+    for at_s, stage, state, index, _, wait_s, work_s, shared_by, breached, thread in sorted(spans, key=lambda s: s[0]):
         own_row = "" if stage in STAGES else stage  # Steps inside a stage may overlap each other.
         if (row := rows.get((thread, own_row))) is None:
             row = rows[thread, own_row] = len(rows) + 1
@@ -29,13 +29,13 @@ def write_trace(path: Path, recorder: Recorder) -> None:
         start_us = round(max((at_s - recorder.began_s) * 1e6, free_from_us.get(row, 0)), 1)
         length_us = round(max(0 if stage == "total" else work_s * 1e6 / shared_by, 1), 1)
         free_from_us[row] = start_us + length_us + 0.1
-        details = {"source": track.name, "index": index, "wait_ms": round(wait_s * 1000, 3), "over_budget": breached}
+        details = {"source": state.name, "index": index, "wait_ms": round(wait_s * 1000, 3), "over_budget": breached}
         place = {"pid": 1, "tid": row, "ts": start_us}
         events.append(
             {"ph": "X", "name": _NAMES.get(stage, stage), "cat": "stage", **place, "dur": length_us, "args": details}
         )
         if not own_row:
-            frames[track.name, index].append(place)
+            frames[state.name, index].append(place)
     for number, places in enumerate(frames.values(), 1):
         for i, place in enumerate(places if len(places) > 1 else ()):
             phase = "s" if i == 0 else "f" if i == len(places) - 1 else "t"

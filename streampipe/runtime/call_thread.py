@@ -10,7 +10,7 @@ from streampipe.runtime.supervisor import Supervisor
 T = TypeVar("T")
 
 
-class Errands:
+class CallThread:
     """Unlike an executor's, this thread cannot keep the interpreter from exiting while it waits for a camera."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 
 @dataclass(eq=False)
-class Track:
+class SourceState:
     """One source's counts and timing. The meter writes the counts."""
 
     name: str
@@ -29,19 +29,19 @@ class Track:
 
 # One frame's pass through one stage: stage, track, index, started_s, wait_s, work_s, the frames that shared
 # the work, whether it breached, and the thread. A plain tuple, as six are made for every frame.
-Span = tuple[str, Track, int, float, float, float, int, bool, int]
+Span = tuple[str, SourceState, int, float, float, float, int, bool, int]
 
 
 @dataclass(slots=True, eq=False)
 class Item:
     """A frame in flight."""
 
-    track: Track
+    state: SourceState
     index: int
     time_s: float
     origin_s: float  # when it arrived, or is due
     ready_s: float  # when it began to wait for its next stage
-    payload: Any = None
+    picture: Any = None
     nbytes: int = 0
     upstream_s: float = 0.0  # how late it already was on arrival
     work_s: float = 0.0
@@ -49,4 +49,4 @@ class Item:
 
     def age_s(self, now_s: float) -> float:
         """A file at full speed waits by design, so only work counts there."""
-        return max(now_s - self.origin_s, 0) if self.track.timed else self.work_s
+        return max(now_s - self.origin_s, 0) if self.state.timed else self.work_s

@@ -10,7 +10,7 @@ from streampipe.errors import ConfigError
 from streampipe.frame import Frame
 
 
-class Shot(NamedTuple):
+class AnnotatedFrame(NamedTuple):
     """A frame to save. Its boxes are in tensor pixels."""
 
     frame: Frame
@@ -30,7 +30,7 @@ def _listed(values: Any) -> list[Any] | None:
     return [value.tolist() if hasattr(value, "tolist") else value for value in values]
 
 
-def _shot(frame: Frame, found: Any, labels: Any, scores: Any) -> Shot:
+def _shot(frame: Frame, found: Any, labels: Any, scores: Any) -> AnnotatedFrame:
     own_labels = own_scores = track_ids = None
     if isinstance(found, Mapping):  # torchvision's and Hugging Face's detectors
         found, own_labels, own_scores, track_ids = (
@@ -47,18 +47,18 @@ def _shot(frame: Frame, found: Any, labels: Any, scores: Any) -> Shot:
         raise ConfigError("boxes must be N x 4 numbers (x1, y1, x2, y2) and scores N numbers, for each frame") from None
     if boxes.size and (boxes.shape[-1] != 4 or boxes.ndim > 2):
         raise ConfigError(f"each frame's boxes must be N x 4 (x1, y1, x2, y2), not {boxes.shape}")
-    shot = Shot(
+    annotated = AnnotatedFrame(
         frame, boxes.reshape(-1, 4), _listed(own_labels if labels is None else labels), scores, _listed(track_ids)
     )
     for name in "labels", "scores", "track_ids":
-        if (values := getattr(shot, name)) is not None and len(values) != len(shot.boxes):
-            raise ConfigError(f"frame {frame.index} has {len(shot.boxes)} boxes but {len(values)} {name}")
-    if len(shot.boxes) and isinstance(frame.placement, str):
-        frame.to_source(shot.boxes)  # raises here, in the caller's thread, what it would raise in the background
-    return shot
+        if (values := getattr(annotated, name)) is not None and len(values) != len(annotated.boxes):
+            raise ConfigError(f"frame {frame.index} has {len(annotated.boxes)} boxes but {len(values)} {name}")
+    if len(annotated.boxes) and isinstance(frame.placement, str):
+        frame.to_source(annotated.boxes)  # raises here, in the caller's thread, what it would raise in the background
+    return annotated
 
 
-def make_shots(frames: list[Frame], boxes: Any, labels: Any, scores: Any) -> list[Shot]:
+def annotate(frames: list[Frame], boxes: Any, labels: Any, scores: Any) -> list[AnnotatedFrame]:
     columns = []
     for name, entries in ("boxes", boxes), ("labels", labels), ("scores", scores):
         if entries is None:

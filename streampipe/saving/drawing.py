@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from streampipe.options.style import Style
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import Axis, Placement
-from streampipe.saving.annotations import Shot
+from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.lettering import lettered
 
 Rgb = tuple[int, int, int]
@@ -74,14 +74,14 @@ def _tag(surface: Surface, mask: Image, x: int, bottom: int, color: Rgb) -> None
     surface.stencil(mask, x, y, dark=0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2] > 125)
 
 
-def draw_boxes(surface: Surface, shot: Shot, view: Placement) -> None:
+def draw_boxes(surface: Surface, annotated: AnnotatedFrame, view: Placement) -> None:
     """``view`` is how the picture was laid on the surface."""
-    if not len(shot.boxes):
+    if not len(annotated.boxes):
         return
     (height, width), (rows, columns) = view.size, view
     pixels = _text_pixels(height, width)
     with np.errstate(all="ignore"):
-        corners = (shot.frame.to_source(shot.boxes).reshape(-1, 2, 2) - (columns.origin, rows.origin)) / (
+        corners = (annotated.frame.to_source(annotated.boxes).reshape(-1, 2, 2) - (columns.origin, rows.origin)) / (
             columns.scale,
             rows.scale,
         )
@@ -89,16 +89,16 @@ def draw_boxes(surface: Surface, shot: Shot, view: Placement) -> None:
     visible = (high >= 0).all(axis=1) & (low <= (width, height)).all(axis=1)  # false for NaN, too
     edges = np.hstack([low, high])[visible].clip(0, [width - 1, height - 1] * 2).round().astype(int).tolist()
     for i, (x1, y1, x2, y2) in zip(visible.nonzero()[0], edges, strict=True):
-        label, track = (None if column is None else column[i] for column in (shot.labels, shot.track_ids))
+        label, track = (None if column is None else column[i] for column in (annotated.labels, annotated.track_ids))
         color = color_of(str(track if track is not None else label if label is not None else 0))
         surface.rectangle((x1, y1, x2, y2), color, max(pixels // 9, 2))
         words = [f"#{track}"] * (track is not None) + [str(label)] * (label is not None)
-        if text := " ".join(words + ([f"{shot.scores[i]:.2f}"] if shot.scores else [])):
+        if text := " ".join(words + ([f"{annotated.scores[i]:.2f}"] if annotated.scores else [])):
             _tag(surface, lettered(text, pixels), x1, y1, color)
 
 
-def draw_caption(surface: Surface, shot: Shot) -> None:
-    frame, (height, width) = shot.frame, surface.image.shape[:2]
+def draw_caption(surface: Surface, annotated: AnnotatedFrame) -> None:
+    frame, (height, width) = annotated.frame, surface.image.shape[:2]
     name, figures = frame.path.name if frame.path else frame.source, f"  #{frame.index}  {frame.age_ms:.1f} ms"
     name, pixels = name[-40:], _text_pixels(height, width)
     while (mask := lettered(name + figures, pixels)).shape[1] > width and len(name) > 6:
@@ -108,13 +108,13 @@ def draw_caption(surface: Surface, shot: Shot) -> None:
 
 def _resized(axis: Axis, factor: float) -> Axis:
     visible, cut = max(round(axis.visible * factor), 1), round(axis.cut * factor)
-    return axis._replace(resized=max(round(axis.resized * factor), cut + visible), offset=-cut, canvas=visible)
+    return axis._replace(resized=max(round(axis.resized * factor), cut + visible), offset=-cut, side=visible)
 
 
-def annotated(shot: Shot, view: Placement, longest: int | None = None) -> Image:
+def render_annotated(annotated: AnnotatedFrame, view: Placement, longest: int | None = None) -> Image:
     """The picture as ``view`` places it, without the padding and no larger than ``longest``, with its boxes."""
     factor = min((longest or np.inf) / max(axis.visible for axis in view), 1)
     view = Placement(*(_resized(axis, factor) for axis in view))
-    image = render(shot.frame.picture, view, Style())
-    draw_boxes(Surface(image), shot, view)
+    image = render(annotated.frame.picture, view, Style())
+    draw_boxes(Surface(image), annotated, view)
     return image

@@ -14,8 +14,8 @@ from streampipe.frame import Frame
 from streampipe.options.pipeline import Grid
 from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
-from streampipe.saving.annotations import Shot
-from streampipe.saving.drawing import Image, Surface, annotated, draw_caption
+from streampipe.saving.annotations import AnnotatedFrame
+from streampipe.saving.drawing import Image, Surface, draw_caption, render_annotated
 from streampipe.saving.sink import Sink
 from streampipe.storage import files
 
@@ -37,10 +37,10 @@ class GridSink(Sink):
         self._sheets: dict[Hashable, _Sheet] = {}
         self._encoded(np.zeros((2, 2, 3), np.uint8))  # The first call loads the encoder.
 
-    def write(self, shots: list[Shot]) -> None:
+    def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         grid = self._grid
-        for shot in shots:
-            frame = shot.frame
+        for annotated in annotated_frames:
+            frame = annotated.frame
             key = frame.source if grid.every_s and not frame.path else None
             period = int(frame.time_s / grid.every_s + 1e-3) if grid.every_s else 0
             if key in self._sheets and self._sheets[key].period != period:
@@ -48,7 +48,7 @@ class GridSink(Sink):
             if key not in self._sheets and len(self._sheets) >= _MOST_OPEN:
                 self._finish(next(iter(self._sheets)))
             sheet = self._sheets.setdefault(key, _Sheet(f"{file_stem(frame.source)}-{frame.index:06d}", period))
-            sheet.tiles.append(tile := self._tile(shot, frame))
+            sheet.tiles.append(tile := self._tile(annotated, frame))
             most = grid.size or (_MOST_TILES_BY_TIME if grid.every_s else math.inf)
             if len(sheet.tiles) >= most or (len(sheet.tiles) + 1) * tile.size > 3 * _MOST_PIXELS:
                 self._finish(key)
@@ -59,12 +59,12 @@ class GridSink(Sink):
         for key in list(self._sheets):
             self._finish(key)
 
-    def _tile(self, shot: Shot, frame: Frame) -> Image:
+    def _tile(self, annotated: AnnotatedFrame, frame: Frame) -> Image:
         if isinstance(frame.placement, str):
-            tile = annotated(shot, place(frame.size, None, "stretch"), self._grid.tile or 640)
+            tile = render_annotated(annotated, place(frame.size, None, "stretch"), self._grid.tile or 640)
         else:
-            tile = annotated(shot, frame.placement, self._grid.tile)
-        draw_caption(Surface(tile), shot)
+            tile = render_annotated(annotated, frame.placement, self._grid.tile)
+        draw_caption(Surface(tile), annotated)
         return tile
 
     def _finish(self, key: Hashable) -> None:

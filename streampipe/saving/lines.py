@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from streampipe.saving.annotations import Shot
+from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.sink import Sink
 from streampipe.storage import files
 
@@ -17,15 +17,15 @@ def _finite(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def record(shot: Shot) -> dict[str, Any]:
+def record(annotated: AnnotatedFrame) -> dict[str, Any]:
     """Boxes are in picture pixels."""
-    frame = shot.frame
+    frame = annotated.frame
     with np.errstate(all="ignore"):
-        boxes = frame.to_source(shot.boxes).round(2).tolist() if len(shot.boxes) else []
+        boxes = frame.to_source(annotated.boxes).round(2).tolist() if len(annotated.boxes) else []
     columns = {
-        "labels": shot.labels,
-        "scores": shot.scores and [round(s, 5) for s in shot.scores],
-        "track_ids": shot.track_ids,
+        "labels": annotated.labels,
+        "scores": annotated.scores and [round(s, 5) for s in annotated.scores],
+        "track_ids": annotated.track_ids,
     }
     return {
         "source": frame.source,
@@ -42,10 +42,13 @@ class LineSink(Sink):
         self._path = path
         self._file: BinaryIO | None = None
 
-    def write(self, shots: list[Shot]) -> None:
+    def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         if self._file is None:
             self._file, self.files = files.create(self._path), self.files + 1
-        files.append(self._file, "".join(json.dumps(record(shot), default=str) + "\n" for shot in shots).encode())
+        files.append(
+            self._file,
+            "".join(json.dumps(record(annotated), default=str) + "\n" for annotated in annotated_frames).encode(),
+        )
 
     def close(self) -> None:
         if self._file:

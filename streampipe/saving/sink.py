@@ -1,6 +1,6 @@
 """What an output is."""
 
-from streampipe.saving.annotations import Shot
+from streampipe.saving.annotations import AnnotatedFrame
 
 
 class Sink:
@@ -9,7 +9,7 @@ class Sink:
     parallel = False  # It keeps no state, so frames may be written one by one on several threads.
     files = 0
 
-    def write(self, shots: list[Shot]) -> None:
+    def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         raise NotImplementedError
 
     def close(self) -> None:

@@ -8,19 +8,19 @@ import cv2
 from streampipe.errors import OutputError
 from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
-from streampipe.saving.annotations import Shot
-from streampipe.saving.drawing import annotated
+from streampipe.saving.annotations import AnnotatedFrame
+from streampipe.saving.drawing import render_annotated
 from streampipe.saving.sink import Sink
 from streampipe.storage import files
 
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 90)
 
 
-def encoded(shot: Shot, suffix: str, longest: int | None = None) -> bytes:
-    image = annotated(shot, place(shot.frame.size, None, "stretch"), longest)
+def encoded(annotated: AnnotatedFrame, suffix: str, longest: int | None = None) -> bytes:
+    image = render_annotated(annotated, place(annotated.frame.size, None, "stretch"), longest)
     done, data = cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR, image), () if suffix == ".png" else _JPEG)
     if not done:
-        raise OutputError(f"frame {shot.frame.index} of {shot.frame.source} is too large for a {suffix} file")
+        raise OutputError(f"frame {annotated.frame.index} of {annotated.frame.source} is too large for a {suffix} file")
     return data.tobytes()
 
 
@@ -33,10 +33,10 @@ class StillSink(Sink):
         self._path = path
         self._lock = threading.Lock()
 
-    def write(self, shots: list[Shot]) -> None:
-        for shot in shots:
-            frame = shot.frame
+    def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
+        for annotated in annotated_frames:
+            frame = annotated.frame
             name = file_stem(frame.path.name) if frame.path else f"{file_stem(frame.source)}-{frame.index:06d}"
-            files.add(self._path.with_stem(f"{self._path.stem}-{name}"), encoded(shot, self._path.suffix.lower()))
+            files.add(self._path.with_stem(f"{self._path.stem}-{name}"), encoded(annotated, self._path.suffix.lower()))
             with self._lock:
                 self.files += 1

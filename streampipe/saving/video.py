@@ -15,7 +15,7 @@ from streampipe.preprocess.color import from_rgb
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
-from streampipe.saving.annotations import Shot
+from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.drawing import YuvSurface, draw_boxes
 from streampipe.saving.sink import Sink
 from streampipe.storage import files
@@ -35,10 +35,10 @@ class _Muxed(list[bytes]):
         return len(data)
 
 
-class _Movie:
+class _Mp4Writer:
     """It keeps its first frame's size and colour. Frames that differ from those go through RGB."""
 
-    def __init__(self, path: Path, first: Shot, interval_s: float) -> None:
+    def __init__(self, path: Path, first: AnnotatedFrame, interval_s: float) -> None:
         form, (height, width) = first.frame.picture.whole().format, first.frame.size
         plain = form.color.model == "yuv" and form.color.matrix in _COLOR_TAGS
         color = (
@@ -61,14 +61,14 @@ class _Movie:
         context.colorspace, context.color_range = _COLOR_TAGS[color.matrix], 1 + color.full_range
         context.thread_type = "FRAME"
 
-    def add(self, shot: Shot) -> None:
+    def add(self, annotated: AnnotatedFrame) -> None:
         size = self._format.height, self._format.width
-        is_first_size = all(0 <= even - side <= 1 for even, side in zip(size, shot.frame.size, strict=True))
-        view = place(shot.frame.size, size, "stretch" if is_first_size else "letterbox")
-        frame = self._converted(shot.frame.picture.whole(), view)
+        is_first_size = all(0 <= even - side <= 1 for even, side in zip(size, annotated.frame.size, strict=True))
+        view = place(annotated.frame.size, size, "stretch" if is_first_size else "letterbox")
+        frame = self._converted(annotated.frame.picture.whole(), view)
         planes = [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
-        draw_boxes(YuvSurface(planes, self._from_rgb), shot, view)
-        self._last_tick = max(round((shot.frame.time_s - self._first_s) / _TICK), self._last_tick + 1)
+        draw_boxes(YuvSurface(planes, self._from_rgb), annotated, view)
+        self._last_tick = max(round((annotated.frame.time_s - self._first_s) / _TICK), self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._encode(frame)
 
@@ -105,26 +105,26 @@ class _Movie:
 class VideoSink(Sink):
     """``NAME.mp4`` for one source, ``NAME-SOURCE.mp4`` for several."""
 
-    def __init__(self, path: Path, tracks: Callable[[], dict[str, Any]]) -> None:
-        self._path, self._tracks = path, tracks
-        self._movies: dict[str, _Movie] = {}
+    def __init__(self, path: Path, states: Callable[[], dict[str, Any]]) -> None:
+        self._path, self._states = path, states
+        self._writers: dict[str, _Mp4Writer] = {}
 
-    def write(self, shots: list[Shot]) -> None:
-        for shot in shots:
-            if (source := shot.frame.source) not in self._movies:
-                self._begin(source, shot)
-            self._movies[source].add(shot)
+    def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
+        for annotated in annotated_frames:
+            if (source := annotated.frame.source) not in self._writers:
+                self._begin(source, annotated)
+            self._writers[source].add(annotated)
 
-    def _begin(self, source: str, first: Shot) -> None:
-        tracks = self._tracks()
+    def _begin(self, source: str, first: AnnotatedFrame) -> None:
+        states = self._states()
         # Files at full speed come one after another, and an open encoder holds a lot of memory.
-        for name in [name for name in self._movies if not tracks[source].timed and not tracks[name].timed]:
-            self._movies.pop(name).close()
-        path = self._path if len(tracks) == 1 else self._path.with_stem(f"{self._path.stem}-{file_stem(source)}")
-        self._movies[source] = _Movie(path, first, tracks[source].interval_s)
+        for name in [name for name in self._writers if not states[source].timed and not states[name].timed]:
+            self._writers.pop(name).close()
+        path = self._path if len(states) == 1 else self._path.with_stem(f"{self._path.stem}-{file_stem(source)}")
+        self._writers[source] = _Mp4Writer(path, first, states[source].interval_s)
         self.files += 1
 
     def close(self) -> None:
         with contextlib.ExitStack() as closing:
-            while self._movies:
-                closing.callback(self._movies.popitem()[1].close)
+            while self._writers:
+                closing.callback(self._writers.popitem()[1].close)

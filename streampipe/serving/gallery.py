@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from streampipe.frame import Frame
-from streampipe.saving.annotations import Shot
+from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.stills import encoded
 
 _MOST_SOURCES = 64
@@ -16,7 +16,7 @@ _NO_BOXES = np.zeros((0, 4))
 
 class Gallery:
     def __init__(self) -> None:
-        self._latest: dict[str, Shot | Frame] = {}
+        self._latest: dict[str, AnnotatedFrame | Frame] = {}
         self._drawn: dict[str, tuple[float, bytes]] = {}
         self._annotated: dict[str, int] = {}  # frames that have passed since each source was last saved
 
@@ -30,12 +30,12 @@ class Gallery:
             if passed > 100:
                 self._keep(frame.source, frame)
 
-    def show_annotated(self, shots: list[Shot]) -> None:
-        for shot in shots:
-            self._annotated[shot.frame.source] = 0
-            self._keep(shot.frame.source, shot)
+    def show_annotated(self, annotated_frames: list[AnnotatedFrame]) -> None:
+        for annotated in annotated_frames:
+            self._annotated[annotated.frame.source] = 0
+            self._keep(annotated.frame.source, annotated)
 
-    def _keep(self, source: str, latest: Shot | Frame) -> None:
+    def _keep(self, source: str, latest: AnnotatedFrame | Frame) -> None:
         self._latest[source] = latest
         if len(self._latest) > _MOST_SOURCES:
             oldest = next(iter(self._latest))
@@ -47,6 +47,10 @@ class Gallery:
             return None
         drawn_s, data = self._drawn.get(source, (0.0, b""))
         if not data or time.monotonic() - drawn_s > len(self._latest) / _PICTURES_PER_S:
-            data = encoded(latest if isinstance(latest, Shot) else Shot(latest, _NO_BOXES), ".jpg", _LONGEST_SIDE)
+            data = encoded(
+                latest if isinstance(latest, AnnotatedFrame) else AnnotatedFrame(latest, _NO_BOXES),
+                ".jpg",
+                _LONGEST_SIDE,
+            )
             self._drawn[source] = time.monotonic(), data
         return data

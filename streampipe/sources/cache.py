@@ -15,14 +15,14 @@ from streampipe.errors import OutputError, SourceError
 from streampipe.options.pipeline import Options
 from streampipe.options.style import Style
 from streampipe.picture import Format, Picture
-from streampipe.preprocess.buffers import Fitting
+from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.cpu import compile_kernel, render
 from streampipe.runtime.events import log
-from streampipe.runtime.state import Track
-from streampipe.sources.context import Rig
+from streampipe.runtime.state import SourceState
+from streampipe.sources.context import SourceContext
 from streampipe.sources.file.workers import Submit
 from streampipe.sources.packs import play_rows, stored_format, stored_picture
-from streampipe.sources.resolve import Entry
+from streampipe.sources.resolve import ResolvedSource
 from streampipe.storage import files
 from streampipe.storage.pack_format import MANIFEST, PackReader, PackWriter
 
@@ -48,15 +48,15 @@ def _digest(*values: object) -> str:
 
 class Cache:
     def __init__(
-        self, options: Options, folder: Path, fitting: Fitting, decode_at: Callable[[Entry, float], Picture]
+        self, options: Options, folder: Path, fitter: Fitter, decode_at: Callable[[ResolvedSource, float], Picture]
     ) -> None:
-        self._options, self._folder, self._fitting, self._decode_at = options, folder, fitting, decode_at
+        self._options, self._folder, self._fitter, self._decode_at = options, folder, fitter, decode_at
         self._most_bytes = options.cache_gb * 1e9
-        self._writers: dict[Track, PackWriter] = {}
+        self._writers: dict[SourceState, PackWriter] = {}
         files.make_folder(folder / "digests")
         compile_kernel("uint8")
 
-    def play(self, rig: Rig, entry: Entry, track: Track, submit: Submit) -> bool:
+    def play(self, context: SourceContext, entry: ResolvedSource, state: SourceState, submit: Submit) -> bool:
         """False if the source has to be decoded, in which case its frames will be kept."""
         if entry.kind not in ("video", "images") or not isinstance(entry.location, Path) or entry.source.loop:
             return False
@@ -70,41 +70,41 @@ class Cache:
             reader = PackReader(pack)
         except SourceError:
             shutil.rmtree(pack, ignore_errors=True)
-            with self._optional(track):
-                self._writers[track] = PackWriter(pack)
+            with self._optional(state):
+                self._writers[state] = PackWriter(pack)
             return False
         with contextlib.suppress(OSError):
             os.utime(pack / MANIFEST)  # when it was last used
-        track.interval_s, sampled = reader.manifest["interval_s"], reader.manifest["sampled"]
-        rig.meter.read(track, sampled)
-        rig.meter.drop(track, "sampled", sampled)
-        play_rows(rig, reader, reader.rows, track, submit, partial(self._dress, entry))
+        state.interval_s, sampled = reader.manifest["interval_s"], reader.manifest["sampled"]
+        context.meter.read(state, sampled)
+        context.meter.drop(state, "sampled", sampled)
+        play_rows(context, reader, reader.rows, state, submit, partial(self._dress, entry))
         return True
 
-    def keep(self, track: Track, index: int, time_s: float, picture: Picture) -> Picture:
+    def keep(self, state: SourceState, index: int, time_s: float, picture: Picture) -> Picture:
         """The first pass is made from the stored 8-bit frame too, so that every pass gives the same numbers."""
-        if picture.fitted or track not in self._writers:
+        if picture.fitted or state not in self._writers:
             return picture
-        placement, style, _ = self._fitting.layout(picture.format, track.roi)
+        placement, style, _ = self._fitter.layout(picture.format, state.roi)
         image = render(
             picture, placement.without_padding(), Style(style.interpolation, style.antialias, style.channels)
         )
-        with self._optional(track):
-            if (writer := self._writers[track]).nbytes + image.nbytes <= self._most_bytes:
+        with self._optional(state):
+            if (writer := self._writers[state]).nbytes + image.nbytes <= self._most_bytes:
                 writer.add("", index, time_s, image, picture.format.size)
         fitted = _Fitted(stored_picture(image), picture.format, lambda: picture, picture.path)
         fitted.nbytes += picture.nbytes
         return fitted
 
-    def finish(self, track: Track) -> None:
+    def finish(self, state: SourceState) -> None:
         """Only a whole, undamaged source is kept."""
-        if (writer := self._writers.pop(track, None)) is None:
+        if (writer := self._writers.pop(state, None)) is None:
             return
-        sampled = track.dropped["sampled"]
-        if len(writer) == track.read - sampled and not track.errors and not track.removed:
+        sampled = state.dropped["sampled"]
+        if len(writer) == state.read - sampled and not state.errors and not state.removed:
             with contextlib.suppress(OutputError):  # Another process was first, or the disk is full.
                 self._make_room(writer.nbytes)
-                writer.commit({"sampled": sampled, "interval_s": track.interval_s})
+                writer.commit({"sampled": sampled, "interval_s": state.interval_s})
         writer.discard()
 
     def close(self) -> None:
@@ -112,23 +112,25 @@ class Cache:
             self._writers.popitem()[1].discard()
 
     @contextlib.contextmanager
-    def _optional(self, track: Track) -> Iterator[None]:
+    def _optional(self, state: SourceState) -> Iterator[None]:
         """A cache that cannot be written costs time, not frames."""
         try:
             yield
         except OutputError as error:
-            log.warning("%s will not be cached: %s", track.name, error)
+            log.warning("%s will not be cached: %s", state.name, error)
             self._most_bytes = 0
 
-    def _dress(self, entry: Entry, stored: Picture, index: int, time_s: float, size: tuple[int, int]) -> Picture:
+    def _dress(
+        self, entry: ResolvedSource, stored: Picture, index: int, time_s: float, size: tuple[int, int]
+    ) -> Picture:
         path = entry.images[index] if entry.images else None
         original = (lambda: read_image(path)[0]) if path else partial(self._decode_at, entry, time_s)
         return _Fitted(stored, stored_format(*size, stored.format.components), original, path)
 
-    def _key(self, entry: Entry) -> str:
+    def _key(self, entry: ResolvedSource) -> str:
         options, source = self._options, entry.source
         chosen = options.start, options.end, options.color_matrix, source.fps, source.roi, entry.part
-        return _digest(__version__, self._content(entry.images or (entry.location,)), self._fitting.key, chosen)
+        return _digest(__version__, self._content(entry.images or (entry.location,)), self._fitter.key, chosen)
 
     def _content(self, paths: tuple[Path, ...]) -> str:
         """Hashed once for each state of the files. A change of content always changes ``st_ctime``."""

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from streampipe.batch.batcher import Assembler
+from streampipe.batch.batcher import Batcher
 from streampipe.budgets.meter import Meter
 from streampipe.decode.container import CodecTemplate
 from streampipe.decode.decoder import Decoder
 from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
-from streampipe.runtime.state import Track
+from streampipe.runtime.state import SourceState
 from streampipe.runtime.supervisor import Supervisor
 
 
@@ -28,12 +28,12 @@ class Decoders:
 
 
 @dataclass(frozen=True)
-class Rig:
+class SourceContext:
     options: Options
     cores: int
     supervisor: Supervisor
     meter: Meter
-    assembler: Assembler
+    batcher: Batcher
     decoders: Decoders
-    foresee: Callable[[Picture, Track], object]  # has the preprocessor plan for a picture now
+    plan_ahead: Callable[[Picture, SourceState], object]  # has the preprocessor plan for a picture now
     cache: Any = None  # see cache.py

@@ -7,10 +7,10 @@ import tempfile
 from collections import deque
 from typing import IO, Any
 
-from streampipe.decode.container import Video
+from streampipe.decode.container import Demuxer
 from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
-from streampipe.sources.resolve import Entry
+from streampipe.sources.resolve import ResolvedSource
 
 _HEAD_BYTES = 4096
 _WATCH_S = 0.6  # how long a stream must keep to real time to count as a camera
@@ -29,7 +29,7 @@ class _Pipe:
         return data or self._file.read(size)
 
 
-def open_pipe(entry: Entry) -> Any:
+def open_pipe(entry: ResolvedSource) -> Any:
     """A file object for FFmpeg."""
     is_stdin = entry.location == "-"
     file = open(sys.stdin.fileno() if is_stdin else entry.location, "rb", buffering=0, closefd=not is_stdin)  # noqa: SIM115
@@ -51,7 +51,7 @@ def open_pipe(entry: Entry) -> Any:
     return spool
 
 
-def is_live(video: Video, declared: bool | None, clock: Clock) -> bool:
+def is_live(video: Demuxer, declared: bool | None, clock: Clock) -> bool:
     """By the user's word, or else the container's, or else by how its packets arrive."""
     if declared is not None:
         return declared
@@ -62,7 +62,7 @@ def is_live(video: Video, declared: bool | None, clock: Clock) -> bool:
     return video.format == "mpjpeg" or _keeps_real_time(video, clock)
 
 
-def _keeps_real_time(video: Video, clock: Clock) -> bool:
+def _keeps_real_time(video: Demuxer, clock: Clock) -> bool:
     """A file pours in as fast as it is read; a camera, once its backlog is read, makes us wait for each frame."""
     packets: list[Any] = []
     recent: deque[tuple[float, float]] = deque()  # when each packet came, and the video's time then
@@ -70,8 +70,8 @@ def _keeps_real_time(video: Video, clock: Clock) -> bool:
     while not live and nbytes < _MOST_BYTES and clock.now() - began_s < _GIVE_UP_S and (packet := video.read()):
         packets.append(packet)
         nbytes += packet.size
-        stamp_s = video.stamp_s(packet.dts)
-        recent.append((clock.now(), len(packets) * video.declared_interval_s if stamp_s is None else stamp_s))
+        pts_s = video.pts_s(packet.dts)
+        recent.append((clock.now(), len(packets) * video.declared_interval_s if pts_s is None else pts_s))
         while len(recent) > 1 and recent[-1][0] - recent[1][0] >= _WATCH_S:
             recent.popleft()
         wall_s, video_s = recent[-1][0] - recent[0][0], recent[-1][1] - recent[0][1]

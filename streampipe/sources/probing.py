@@ -5,7 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import Video, open_video
+from streampipe.decode.container import Demuxer, open_video
 from streampipe.decode.decoder import Decoded, Decoder
 from streampipe.decode.images import read_image
 from streampipe.decode.pictures import MATRICES, storage_of
@@ -15,10 +15,10 @@ from streampipe.options.pipeline import Options
 from streampipe.picture import Format
 from streampipe.runtime.clock import Clock
 from streampipe.sources import pipes
-from streampipe.sources.file.gops import Group, read_groups
+from streampipe.sources.file.gops import Gop, read_gops
 from streampipe.sources.file.workers import fits_ahead
 from streampipe.sources.packs import stored_picture
-from streampipe.sources.resolve import Entry
+from streampipe.sources.resolve import ResolvedSource
 from streampipe.storage.pack_format import PackReader
 
 _MOST_FRAMES = 3000
@@ -56,57 +56,57 @@ def _picture_facts(form: Format, *, assumed: bool = False) -> dict[str, Any]:
     }
 
 
-def _first_groups(video: Video) -> tuple[list[Group], bool]:
+def _first_gops(video: Demuxer) -> tuple[list[Gop], bool]:
     """And whether that is all of them."""
-    groups, frames, deadline_s = [], 0, time.monotonic() + _MOST_S
+    gops, frames, deadline_s = [], 0, time.monotonic() + _MOST_S
     read = video.read
     video.read = lambda: read() if time.monotonic() < deadline_s else None  # type: ignore[method-assign]
-    for group in read_groups(video):
-        groups.append(group)
-        if (frames := frames + len(group.shown)) >= _MOST_FRAMES:
-            return groups, False
-    return groups, time.monotonic() < deadline_s
+    for gop in read_gops(video):
+        gops.append(gop)
+        if (frames := frames + len(gop.shown)) >= _MOST_FRAMES:
+            return gops, False
+    return gops, time.monotonic() < deadline_s
 
 
-def _first_frame(decoder: Decoder, groups: list[Group], label: str) -> Decoded:
-    for group in groups:
-        for step in group.steps:
-            if frames := decoder.feed(step.packet, group.preamble):
+def _first_frame(decoder: Decoder, gops: list[Gop], label: str) -> Decoded:
+    for gop in gops:
+        for coded in gop.packets:
+            if frames := decoder.feed(coded.packet, gop.preamble):
                 return frames[0]
     if frames := decoder.drain():
         return frames[0]
     raise SourceError(f"{label}: no frame of it could be decoded")
 
 
-def _decoding(video: Video, groups: list[Group], live: bool) -> str:
+def _decoding(video: Demuxer, gops: list[Gop], live: bool) -> str:
     if live:
         return "live: the newest frames win"
-    if len(groups) == 1:
+    if len(gops) == 1:
         return "one decoder on the codec's threads, as there is one keyframe"
-    if not video.bitstream.splittable or all(group.entry is EntryPoint.NONE for group in groups[1:]):
+    if not video.bitstream.splittable or all(gop.entry is EntryPoint.NONE for gop in gops[1:]):
         return "one decoder on the codec's threads, as its keyframes are not safe to split at"
-    if not fits_ahead(len(groups[0].shown), video.pixels):
+    if not fits_ahead(len(gops[0].shown), video.pixels):
         return "one decoder on the codec's threads, as its keyframes are far apart"
     return "split at keyframes among several decoders"
 
 
-def _video_facts(entry: Entry, options: Options) -> dict[str, Any]:
+def _video_facts(entry: ResolvedSource, options: Options) -> dict[str, Any]:
     video = open_video(entry, pipes.open_pipe(entry) if entry.is_pipe else None)
     try:
         live = entry.kind == "camera" or (entry.kind == "stream" and pipes.is_live(video, None, Clock()))
         video.use_parser()
-        groups, is_whole = _first_groups(video)
+        gops, is_whole = _first_gops(video)
         decoder = Decoder(video.template, 1, options.color_matrix, Clock())
-        decoded = _first_frame(decoder, groups, entry.label)
+        decoded = _first_frame(decoder, gops, entry.label)
         declared = video.stream.frames
     finally:
         video.close()
-    stamps_s, rate = (
-        [s.stamp_s for group in groups for s in group.shown if s.stamp_s is not None],
+    all_pts_s, rate = (
+        [s.pts_s for gop in gops for s in gop.shown if s.pts_s is not None],
         Rate(video.declared_interval_s),
     )
-    rate.measure(stamps_s)
-    gap = max(len(group.shown) for group in groups)
+    rate.measure(all_pts_s)
+    gap = max(len(gop.shown) for gop in gops)
     converted = "" if storage_of(decoded.frame.format.name) else f"FFmpeg converts {decoded.frame.format.name}, then "
     return {
         "container": video.format,
@@ -118,20 +118,20 @@ def _video_facts(entry: Entry, options: Options) -> dict[str, Any]:
         ),
         "interlaced": video.interlaced,
         "live": live,
-        "frames": None if live else sum(len(group.shown) for group in groups) if is_whole else declared or None,
+        "frames": None if live else sum(len(gop.shown) for gop in gops) if is_whole else declared or None,
         "fps": round(1 / rate.mean_s, 3),
         "variable_rate": any(
-            abs(after - before - rate.typical_s) > rate.typical_s / 4 for before, after in pairwise(stamps_s)
+            abs(after - before - rate.typical_s) > rate.typical_s / 4 for before, after in pairwise(all_pts_s)
         ),
         "keyframe_gap": {"frames": gap, "seconds": round(gap * rate.mean_s, 3)},
         "path": {
-            "decode": _decoding(video, groups, live),
+            "decode": _decoding(video, gops, live),
             "preprocess": "deinterlaced, then " * video.interlaced + converted + "the fused kernel",
         },
     }
 
 
-def examine(entry: Entry, options: Options) -> dict[str, Any]:
+def examine(entry: ResolvedSource, options: Options) -> dict[str, Any]:
     entry.check_found()
     if entry.kind == "images":
         picture, decode = read_image(entry.images[0])

@@ -7,7 +7,7 @@ from typing import Any
 from streampipe.errors import ConfigError
 from streampipe.options.checks import one_of
 
-Arrival = tuple[Any, float | None]  # a picture, and its time if the application gave one
+PushedPicture = tuple[Any, float | None]  # a picture, and its time if the application gave one
 
 
 class PushSource:
@@ -20,7 +20,7 @@ class PushSource:
         self._order = one_of("rgb", "bgr")("order", order)
         self._lock = threading.Lock()
         self._closed = False
-        self._receive: Callable[[Arrival | None], None] | None = None
+        self._receive: Callable[[PushedPicture | None], None] | None = None
 
     def push(self, array: Any, time_s: float | None = None) -> None:
         """The array is copied, so its memory may be used again at once."""
@@ -45,7 +45,7 @@ class PushSource:
             if self._receive:
                 self._receive(None)
 
-    def connect(self, receive: Callable[[Arrival | None], None]) -> None:
+    def connect(self, receive: Callable[[PushedPicture | None], None]) -> None:
         with self._lock:
             self._receive = receive
             if self._closed:

@@ -51,7 +51,7 @@ class Source(Checked):
 
 
 @dataclass(frozen=True)
-class Entry:
+class ResolvedSource:
     """One source as the report knows it, with its settings filled in."""
 
     kind: Kind
@@ -106,7 +106,7 @@ def _natural(path: Path) -> list[Any]:
     return [*(int(part) if i % 2 else part.casefold() for i, part in enumerate(parts)), str(path)]
 
 
-def collection(source: Source, name: str, paths: Iterable[Any], emptiness: str) -> list[Entry]:
+def collection(source: Source, name: str, paths: Iterable[Any], emptiness: str) -> list[ResolvedSource]:
     """A folder's or a glob's images are one source, and each of its videos is another."""
     found = sorted(
         (path for path in paths if not path.name.startswith(".") and not (isinstance(path, Path) and path.is_dir())),
@@ -114,46 +114,49 @@ def collection(source: Source, name: str, paths: Iterable[Any], emptiness: str) 
     )
     images = tuple(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
     videos = [path for path in found if path.suffix.lower() in VIDEO_SUFFIXES]
-    entries = [Entry("images", name, source, images)] if images else []
-    entries += [Entry("video", path.name, dataclasses.replace(source, location=path)) for path in videos]
-    return entries or [Entry("missing", name, source, problem=emptiness)]
+    entries = [ResolvedSource("images", name, source, images)] if images else []
+    entries += [ResolvedSource("video", path.name, dataclasses.replace(source, location=path)) for path in videos]
+    return entries or [ResolvedSource("missing", name, source, problem=emptiness)]
 
 
-def _from_path(source: Source, path: Path) -> list[Entry]:
+def _from_path(source: Source, path: Path) -> list[ResolvedSource]:
     name, source = Path(os.path.abspath(path)).name, dataclasses.replace(source, location=path)
     if os.path.isfile(path / MANIFEST):
         try:
-            return [Entry("pack", stored, source, number=i) for i, stored in enumerate(read_manifest(path)["sources"])]
+            return [
+                ResolvedSource("pack", stored, source, number=i)
+                for i, stored in enumerate(read_manifest(path)["sources"])
+            ]
         except SourceError as error:
-            return [Entry("missing", name, source, problem=str(error).removeprefix(f"{path}: "))]
+            return [ResolvedSource("missing", name, source, problem=str(error).removeprefix(f"{path}: "))]
     if os.path.isdir(path):
         return collection(
             source, name, path.glob("*"), "the folder has no videos or images (for subfolders, add /**/*)"
         )
     if str(path).startswith(("/dev/video", "/dev/v4l/")):
-        return [Entry("camera", str(path), source)]
+        return [ResolvedSource("camera", str(path), source)]
     if os.path.exists(path):
         if path.suffix.lower() in IMAGE_SUFFIXES:
-            return [Entry("images", name, source, (path,))]
-        return [Entry("video" if path.is_file() else "stream", name, source)]
+            return [ResolvedSource("images", name, source, (path,))]
+        return [ResolvedSource("video" if path.is_file() else "stream", name, source)]
     if glob.has_magic(str(path)):
         matches = map(Path, glob.glob(str(path), recursive=True))
         return collection(source, name, matches, "no such file, and as a pattern it matches no videos or images")
-    return [Entry("missing", Path(shown(path)).name, source, problem="no such file or folder")]
+    return [ResolvedSource("missing", Path(shown(path)).name, source, problem="no such file or folder")]
 
 
-def _expand(source: Source) -> list[Entry]:
+def _expand(source: Source) -> list[ResolvedSource]:
     location = source.location
     if isinstance(location, PushSource):
-        return [Entry("push", "push", source)]
+        return [ResolvedSource("push", "push", source)]
     if hasattr(location, "read"):
-        return [Entry("video", Path(shown(location)).name, source)]
+        return [ResolvedSource("video", Path(shown(location)).name, source)]
     if isinstance(location, list | tuple):
         return [entry for each in location for entry in _expand(dataclasses.replace(source, location=each))]
     if isinstance(location, int) or (
         isinstance(location, str) and location.isdecimal() and not os.path.exists(location)
     ):
-        return [Entry("camera", f"camera {location}", dataclasses.replace(source, location=int(location)))]
+        return [ResolvedSource("camera", f"camera {location}", dataclasses.replace(source, location=int(location)))]
     if not isinstance(location, str | os.PathLike) or not (text := os.fspath(location)):
         raise ConfigError(
             "a source must be a path, a URL, a camera number or a "
@@ -161,7 +164,7 @@ def _expand(source: Source) -> list[Entry]:
             + (" that is empty" if isinstance(location, str) else "")
         )
     if text == "-":
-        return [Entry("stream", "stdin", source)]
+        return [ResolvedSource("stream", "stdin", source)]
     scheme = None if os.path.exists(text) else urls.scheme_of(text)
     if scheme is None:
         return _from_path(source, Path(text if os.path.exists(text) else os.path.expanduser(text)))
@@ -170,11 +173,11 @@ def _expand(source: Source) -> list[Entry]:
 
         return _from_path(source, Path(url2pathname(text[len("file://") :])))
     if scheme in CAMERA_SCHEMES:
-        return [Entry("camera", shown(text), source)]
+        return [ResolvedSource("camera", shown(text), source)]
     if scheme not in WEB_SCHEMES:
         raise bad_choice("URL scheme", scheme, CAMERA_SCHEMES + WEB_SCHEMES)
     is_file = Path(urls.path_of(text)).suffix.lower() in VIDEO_SUFFIXES - {".ts", ".flv", ".mjpeg", ".mjpg"}
-    return [Entry("video" if is_file and not source.live else "stream", shown(text), source)]
+    return [ResolvedSource("video" if is_file and not source.live else "stream", shown(text), source)]
 
 
 def _as_sources(given: Any) -> list[Source]:
@@ -201,7 +204,7 @@ def _as_sources(given: Any) -> list[Source]:
     return [Source(given)]
 
 
-def _told_apart(entries: list[Entry], taken: Collection[str]) -> list[Entry]:
+def _told_apart(entries: list[ResolvedSource], taken: Collection[str]) -> list[ResolvedSource]:
     """Files of the same name get as many of their folders as it takes; what is still equal gets a number."""
     names = [entry.name for entry in entries]
     paths = {
@@ -229,10 +232,10 @@ def resolve(
     given: Any,
     options: Options,
     taken: Collection[str] = (),
-    expand: Callable[[Source], list[Entry] | None] = lambda _: None,
-) -> list[Entry]:
+    expand: Callable[[Source], list[ResolvedSource] | None] = lambda _: None,
+) -> list[ResolvedSource]:
     """Nothing is opened here. ``taken`` holds the names in use already; ``expand`` may list a source in its own way."""
-    if isinstance(given, list) and given and all(isinstance(each, Entry) for each in given):
+    if isinstance(given, list) and given and all(isinstance(each, ResolvedSource) for each in given):
         return given
     entries = []
     for source in _as_sources(given):

@@ -15,8 +15,8 @@ from streampipe.options.checks import whole
 from streampipe.options.pipeline import for_dataset
 from streampipe.pipeline import Pipeline
 from streampipe.runtime.cores import usable_cores
-from streampipe.sources.file.shards import EveryNth
-from streampipe.sources.resolve import Entry, resolve
+from streampipe.sources.file.shards import RoundRobinShard
+from streampipe.sources.resolve import ResolvedSource, resolve
 from streampipe.training.samples import Sample
 
 _SHUFFLE_BYTES = 256 << 20
@@ -33,14 +33,14 @@ def _world() -> tuple[int, int] | None:
     )
 
 
-def _share(entries: list[Entry], sizes: list[int], shard: int, shards: int) -> list[Entry]:
+def _share(entries: list[ResolvedSource], sizes: list[int], shard: int, shards: int) -> list[ResolvedSource]:
     """Small files go whole to the shard that has least; what is too large for that is split among all."""
     if shards == 1:
         return list(entries)
     loads, mine, largest = [(0, number) for number in range(shards)], [], sum(sizes) / (4 * shards)
     for number, (entry, size) in enumerate(zip(entries, sizes, strict=True)):
         if size > largest or len(entry.images) > 1 or entry.kind == "pack":
-            mine.append(dataclasses.replace(entry, part=EveryNth(shard + number, shards)))
+            mine.append(dataclasses.replace(entry, part=RoundRobinShard(shard + number, shards)))
         else:
             load, least = loads[0]
             heapq.heapreplace(loads, (load + size + 1, least))
@@ -109,7 +109,7 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
         return _shuffled(_samples(entries, options), None if self._shuffle is True else self._shuffle, draws)
 
 
-def _samples(entries: list[Entry], options: dict[str, Any]) -> Iterator[Sample]:
+def _samples(entries: list[ResolvedSource], options: dict[str, Any]) -> Iterator[Sample]:
     for batch in Pipeline(entries, **options) if entries else ():
         for image, frame in zip(batch.tensor, batch.frames, strict=True):
             yield Sample(image=image, source=frame.source, index=frame.index, time_s=frame.time_s)

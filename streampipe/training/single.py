@@ -16,9 +16,9 @@ from streampipe.picture import Picture
 from streampipe.preprocess.arrays import from_array, from_planar
 from streampipe.preprocess.buffers import Preprocessor
 from streampipe.preprocess.devices import make_preprocessor
-from streampipe.runtime.state import Item, Track
+from streampipe.runtime.state import Item, SourceState
 
-_TRACK = Track("image")
+_TRACK = SourceState("image")
 
 
 def _as_array(image: Any) -> Any:
@@ -80,11 +80,11 @@ class Preprocess:
         items = [Item(_TRACK, next(self._count), 0.0, 0.0, 0.0, picture) for picture in pictures]
         shapes, slots = {self._preprocessor.shape(item) for item in items}, list(range(len(items)))
         if len(shapes) == 1:
-            canvas = self._preprocessor.canvas(shapes.pop(), len(items))
+            buffer = self._preprocessor.new_buffer(shapes.pop(), len(items))
             for slot, item in enumerate(items):
-                canvas.prepare(slot, item)()
-            if canvas.finish(slots) == [slots]:
-                return canvas.batch(slots, [0.0] * len(slots))
+                buffer.prepare(slot, item)()
+            if buffer.finish(slots) == [slots]:
+                return buffer.batch(slots, [0.0] * len(slots))
         raise ConfigError(
             "a batch needs at least one picture, and all must come out in one size: set size, or pass them singly"
         )

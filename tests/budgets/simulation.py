@@ -2,34 +2,34 @@
 
 from functools import partial
 
-from streampipe.batch.batcher import Assembler
-from streampipe.batch.queues import Newest, Ordered
-from streampipe.budgets.limits import Budgets, parse_budgets
+from streampipe.batch.batcher import Batcher
+from streampipe.batch.queues import FileQueue, LatestQueue
+from streampipe.budgets.limits import Limits, parse_budgets
 from streampipe.budgets.meter import Meter
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
-from streampipe.runtime.state import Item, Track
+from streampipe.runtime.state import Item, SourceState
 from tests.support import FakeClock, adds_up
 
 INTERVAL_S = 1 / 30
 
 
-class Rig:
+class Simulation:
     """It is its own preprocessor and canvas. ``cost_s`` says how long each stage takes."""
 
-    bunch, serial, stages, nbytes, device_s = 1, False, ("preprocess", "transfer"), 0, None
+    chunk, serial, stages, nbytes, device_s = 1, False, ("preprocess", "transfer"), 0, None
 
     def __init__(self, batch_size=1, budgets=(), **cost_s):
         self.clock, self.recorder, self.events, self.cost_s = FakeClock(), Recorder(trace=False), [], cost_s
-        self.meter = Meter(Budgets(parse_budgets(budgets), batch_size), self.recorder, self.events.append, self.clock)
+        self.meter = Meter(Limits(parse_budgets(budgets), batch_size), self.recorder, self.events.append, self.clock)
         self.meter.began_s = self.recorder.began_s = self.clock.now()
-        self.assembler = Assembler(self, self.meter, batch_size)
+        self.batcher = Batcher(self, self.meter, batch_size)
         self.preprocessed = []
 
     def shape(self, item):
         return None
 
-    def canvas(self, shape, capacity):
+    def new_buffer(self, shape, capacity):
         return self
 
     def spend(self, stage):
@@ -46,51 +46,51 @@ class Rig:
     def batch(self, slots, ages_s):
         return ages_s
 
-    def track(self, name, **settings):
-        self.meter.tracks.append(track := Track(name, **settings))
-        self.meter.activate(track)
-        return track
+    def state(self, name, **settings):
+        self.meter.states.append(state := SourceState(name, **settings))
+        self.meter.activate(state)
+        return state
 
     def file(self, frames, *, paced, name="file"):
         """All of it decoded ahead."""
-        track, inlet, now_s = (
-            self.track(name, timed=paced),
-            self.assembler.add(partial(Ordered, paced=paced)),
+        state, queue, now_s = (
+            self.state(name, timed=paced),
+            self.batcher.add(partial(FileQueue, paced=paced)),
             self.clock.now(),
         )
-        self.meter.read(track, frames)
-        lane = inlet.new_lane()
-        inlet.put(
-            lane,
-            [Item(track, i, i * INTERVAL_S, now_s, now_s) for i in range(frames)],
-            inlet.new_allowance(),
+        self.meter.read(state, frames)
+        task_frames = queue.begin_task()
+        queue.put(
+            task_frames,
+            [Item(state, i, i * INTERVAL_S, now_s, now_s) for i in range(frames)],
+            queue.new_read_ahead(),
             10**9,
             10**9,
         )
-        inlet.close_lane(lane)
-        inlet.close()
+        queue.end_task(task_frames)
+        queue.close()
 
     def camera(self, name="camera", grace=0.75):
         """A function that makes one frame arrive, now or at a time past."""
-        track = self.track(name, timed=True, live=True)
-        inlet = self.assembler.add(partial(Newest, track=track, grace=grace))
+        state = self.state(name, timed=True, live=True)
+        queue = self.batcher.add(partial(LatestQueue, state=state, grace=grace))
 
         def arrive(at_s=None):
             at_s = self.clock.now() if at_s is None else at_s
-            self.meter.read(track)
-            inlet.put(Item(track, track.read - 1, at_s, at_s, at_s))
+            self.meter.read(state)
+            queue.put(Item(state, state.read - 1, at_s, at_s, at_s))
 
         return arrive
 
     def next(self):
         """The batch as (source, index, age in ms), after which the caller takes its time."""
-        if (handed := self.assembler.next_batch()) is None:
+        if (handed := self.batcher.next_batch()) is None:
             return None
         began_s, (ages_s, items) = self.clock.now(), handed
         self.spend("consumer")
-        self.meter.observe("consumer", items[0].track, items[0].index, began_s, 0, self.clock.now() - began_s)
+        self.meter.observe("consumer", items[0].state, items[0].index, began_s, 0, self.clock.now() - began_s)
         return [
-            (item.track.name, item.index, round(age_s * 1000, 3)) for item, age_s in zip(items, ages_s, strict=True)
+            (item.state.name, item.index, round(age_s * 1000, 3)) for item, age_s in zip(items, ages_s, strict=True)
         ]
 
     def all(self):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import streampipe
 from streampipe import Budget
-from tests.budgets.simulation import INTERVAL_S, Rig
+from tests.budgets.simulation import INTERVAL_S, Simulation
 
 
 @pytest.mark.parametrize(
@@ -31,118 +31,130 @@ def test_a_wrong_budget_says_what_is_right(budgets, words):
 
 
 def test_a_paced_frame_is_never_early():
-    rig, handed_s = Rig(preprocess=0.002), []
-    rig.file(30, paced=True)
-    while rig.next():
-        handed_s.append(rig.clock.now() - 100)
+    simulation, handed_s = Simulation(preprocess=0.002), []
+    simulation.file(30, paced=True)
+    while simulation.next():
+        handed_s.append(simulation.clock.now() - 100)
     assert handed_s == pytest.approx([i * INTERVAL_S + 0.002 for i in range(30)])
 
 
 def test_a_paced_file_is_late_rather_than_lossy_and_lateness_counts_from_the_due_time():
-    rig = Rig(consumer=0.1)
-    rig.file(10, paced=True)
-    assert [age for _, _, age in rig.all()] == pytest.approx([i * (100 - 1000 / 30) for i in range(10)], abs=0.01)
-    stages = rig.report()["stages"]
+    simulation = Simulation(consumer=0.1)
+    simulation.file(10, paced=True)
+    assert [age for _, _, age in simulation.all()] == pytest.approx(
+        [i * (100 - 1000 / 30) for i in range(10)], abs=0.01
+    )
+    stages = simulation.report()["stages"]
     assert stages["consumer"]["breaches"] == 10 and stages["total"]["max_ms"] == pytest.approx(600)
 
 
 def test_at_full_speed_only_work_counts_and_there_are_no_default_budgets():
-    rig = Rig(budgets={"total": "5ms:fail"}, preprocess=0.002, consumer=1)
-    rig.file(5, paced=False)
-    assert [age for _, _, age in rig.all()] == [2] * 5
-    assert [name for name, stage in rig.report()["stages"].items() if stage["budget_ms"]] == ["total"]
+    simulation = Simulation(budgets={"total": "5ms:fail"}, preprocess=0.002, consumer=1)
+    simulation.file(5, paced=False)
+    assert [age for _, _, age in simulation.all()] == [2] * 5
+    assert [name for name, stage in simulation.report()["stages"].items() if stage["budget_ms"]] == ["total"]
 
 
 def test_default_budgets_follow_the_frame_interval_and_the_batch():
-    rig = Rig(batch_size=4)
-    rig.file(8, paced=True)
-    assert [len(batch) for batch in iter(rig.next, None)] == [4, 4]
-    budgets = {name: round(stage["budget_ms"] / 1000 / INTERVAL_S, 2) for name, stage in rig.report()["stages"].items()}
+    simulation = Simulation(batch_size=4)
+    simulation.file(8, paced=True)
+    assert [len(batch) for batch in iter(simulation.next, None)] == [4, 4]
+    budgets = {
+        name: round(stage["budget_ms"] / 1000 / INTERVAL_S, 2) for name, stage in simulation.report()["stages"].items()
+    }
     assert budgets == {"preprocess": 1, "batch": 4, "transfer": 4, "consumer": 4, "total": 5}
 
 
 def test_a_late_frame_is_dropped_before_preprocessing():
-    rig = Rig(budgets={"total": "50ms:drop"}, consumer=0.1)
-    rig.file(30, paced=True)
-    delivered = rig.all()
-    assert max(age for _, _, age in delivered) <= 50 and [index for _, index, _ in delivered] == rig.preprocessed
-    assert rig.report()["sources"]["file"]["dropped"] == {"budget": 30 - len(delivered)} and 9 <= len(delivered) <= 11
+    simulation = Simulation(budgets={"total": "50ms:drop"}, consumer=0.1)
+    simulation.file(30, paced=True)
+    delivered = simulation.all()
+    assert max(age for _, _, age in delivered) <= 50 and [index for _, index, _ in delivered] == simulation.preprocessed
+    assert (
+        simulation.report()["sources"]["file"]["dropped"] == {"budget": 30 - len(delivered)}
+        and 9 <= len(delivered) <= 11
+    )
 
 
 @pytest.mark.parametrize("stage", ["preprocess", "transfer", "total"])
 def test_work_that_overruns_is_dropped_afterwards(stage):
-    rig = Rig(budgets={stage: "5ms:drop"}, **{"transfer" if stage == "total" else stage: 0.006})
-    rig.file(3, paced=False)
-    assert rig.all() == [] and rig.report()["sources"]["file"]["dropped"] == {"budget": 3}
+    simulation = Simulation(budgets={stage: "5ms:drop"}, **{"transfer" if stage == "total" else stage: 0.006})
+    simulation.file(3, paced=False)
+    assert simulation.all() == [] and simulation.report()["sources"]["file"]["dropped"] == {"budget": 3}
 
 
 @pytest.mark.parametrize("stage", ["preprocess", "transfer", "consumer"])
 def test_fail_raises_and_names_stage_source_and_times(stage):
-    rig = Rig(budgets={stage: "5ms:fail"}, **{stage: 0.007})
-    rig.file(3, paced=False)
+    simulation = Simulation(budgets={stage: "5ms:fail"}, **{stage: 0.007})
+    simulation.file(3, paced=False)
     with pytest.raises(
         streampipe.BudgetExceeded, match=f"{stage} took 7 ms on frame 0 of file, over its budget of 5 ms"
     ):
-        rig.all()
-    assert rig.report()["stages"][stage]["breaches"] == 1
+        simulation.all()
+    assert simulation.report()["stages"][stage]["breaches"] == 1
 
 
 def test_warnings_are_all_counted_but_seldom_announced():
-    rig = Rig(budgets={"preprocess": "1ms"}, preprocess=0.002)
-    rig.file(360, paced=True)
-    assert len(rig.all()) == rig.report()["stages"]["preprocess"]["breaches"] == 360
-    assert [event.kind for event in rig.events] == ["breach"] * 3
+    simulation = Simulation(budgets={"preprocess": "1ms"}, preprocess=0.002)
+    simulation.file(360, paced=True)
+    assert len(simulation.all()) == simulation.report()["stages"]["preprocess"]["breaches"] == 360
+    assert [event.kind for event in simulation.events] == ["breach"] * 3
 
 
 def test_a_batch_leaves_short_when_its_budget_is_due_without_breaching_it():
-    rig = Rig(batch_size=8, budgets={"batch": "80ms:fail"})
-    rig.file(9, paced=True)
-    assert [len(batch) for batch in iter(rig.next, None)] == [3, 3, 3]
+    simulation = Simulation(batch_size=8, budgets={"batch": "80ms:fail"})
+    simulation.file(9, paced=True)
+    assert [len(batch) for batch in iter(simulation.next, None)] == [3, 3, 3]
 
 
 def test_a_stall_is_charged_to_every_frame_that_it_delayed():
-    rig = Rig()
-    rig.file(60, paced=True)
-    rig.next()
-    rig.clock.time_s += 0.51
-    assert sum(age > 0 for _, _, age in rig.all()) == 15 and rig.report()["stages"]["total"]["breaches"] == 13
+    simulation = Simulation()
+    simulation.file(60, paced=True)
+    simulation.next()
+    simulation.clock.time_s += 0.51
+    assert (
+        sum(age > 0 for _, _, age in simulation.all()) == 15
+        and simulation.report()["stages"]["total"]["breaches"] == 13
+    )
 
 
 def test_behind_a_slow_model_the_newest_frame_wins_and_no_other_is_preprocessed():
-    rig, sent = Rig(consumer=0.1), 0
-    arrive = rig.camera()
+    simulation, sent = Simulation(consumer=0.1), 0
+    arrive = simulation.camera()
     for _ in range(300):
-        while 100 + sent * INTERVAL_S <= rig.clock.now():
+        while 100 + sent * INTERVAL_S <= simulation.clock.now():
             arrive(100 + sent * INTERVAL_S)
             sent += 1
-        ((_, index, age_ms),) = rig.next()
+        ((_, index, age_ms),) = simulation.next()
         assert index == sent - 1 and age_ms <= 33.4
-    assert len(rig.preprocessed) == 300 and rig.report()["sources"]["camera"]["dropped"] == {"stale": sent - 300}
+    assert len(simulation.preprocessed) == 300 and simulation.report()["sources"]["camera"]["dropped"] == {
+        "stale": sent - 300
+    }
 
 
 @pytest.mark.parametrize(("budgets", "kept"), [({}, 1), ({"total": "250ms"}, 8), ({"total": "600ms"}, 15)])
 def test_a_total_budget_rides_out_a_burst(budgets, kept):
-    rig = Rig(budgets=budgets)
-    arrive = rig.camera()
+    simulation = Simulation(budgets=budgets)
+    arrive = simulation.camera()
     for i in range(15):
         arrive(100 - (14 - i) * INTERVAL_S)
-    assert [rig.next()[0][1] for _ in range(kept)] == list(range(15 - kept, 15))
+    assert [simulation.next()[0][1] for _ in range(kept)] == list(range(15 - kept, 15))
 
 
 def test_batches_mix_cameras_fairly_with_each_ones_newest():
-    rig = Rig(batch_size=4)
+    simulation = Simulation(batch_size=4)
     for name in "abcd":
-        arrive = rig.camera(name)
+        arrive = simulation.camera(name)
         for i in range(4):
             arrive(100 - (3 - i) * INTERVAL_S)
-    assert rig.next() == [(name, 3, 0) for name in "abcd"]
+    assert simulation.next() == [(name, 3, 0) for name in "abcd"]
 
 
 def test_a_dead_camera_holds_a_batch_for_under_one_interval():
-    rig = Rig(batch_size=3)
-    a, _, c = (rig.camera(name) for name in "abc")
+    simulation = Simulation(batch_size=3)
+    a, _, c = (simulation.camera(name) for name in "abc")
     a(), c()
-    assert [(name, age < 33.3) for name, _, age in rig.next()] == [("a", True), ("c", True)]
+    assert [(name, age < 33.3) for name, _, age in simulation.next()] == [("a", True), ("c", True)]
 
 
 @given(
@@ -155,18 +167,18 @@ def test_a_dead_camera_holds_a_batch_for_under_one_interval():
     st.lists(st.integers(0, 3), max_size=40),
 )
 def test_every_frame_is_delivered_once_or_counted(batch_size, budgets, cost_s, script):
-    rig = Rig(batch_size, budgets, **cost_s)
-    rig.file(20, paced=True)
-    cameras, delivered = [rig.camera("a"), rig.camera("b")], []
+    simulation = Simulation(batch_size, budgets, **cost_s)
+    simulation.file(20, paced=True)
+    cameras, delivered = [simulation.camera("a"), simulation.camera("b")], []
     for action in script:
-        rig.assembler.deadline_s = rig.clock.now() + 0.2
+        simulation.batcher.deadline_s = simulation.clock.now() + 0.2
         if action < 2:
             cameras[action]()
         else:
-            delivered += rig.next() or []
-    rig.assembler.deadline_s = rig.clock.now() + 60
-    delivered += rig.all()
-    for name, source in rig.report()["sources"].items():
+            delivered += simulation.next() or []
+    simulation.batcher.deadline_s = simulation.clock.now() + 60
+    delivered += simulation.all()
+    for name, source in simulation.report()["sources"].items():
         indices = [index for owner, index, _ in delivered if owner == name]
         assert (
             indices == sorted(set(indices))

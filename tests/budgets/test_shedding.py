@@ -1,9 +1,9 @@
 import itertools
 
 from streampipe.budgets.shedding import Shedder
-from streampipe.decode.bitstream import Kind
-from streampipe.decode.skipping import Gate
-from streampipe.runtime.state import Track
+from streampipe.decode.bitstream import PacketInfo
+from streampipe.decode.skipping import SkipPolicy
+from streampipe.runtime.state import SourceState
 from streampipe.sources.camera.lag import Lag
 
 COST = [1, 0.8, 0.6, 0.1]  # of a camera, by level
@@ -14,16 +14,16 @@ class Machine:
 
     def __init__(self, priorities):
         self.now_s, self.steps = 0.0, []
-        self.shedder = Shedder(lambda track, kind: self.steps.append((self.now_s, track.priority, kind)))
-        self.tracks = self.shedder.tracks = [Track(str(i), priority) for i, priority in enumerate(priorities)]
+        self.shedder = Shedder(lambda state, kind: self.steps.append((self.now_s, state.priority, kind)))
+        self.states = self.shedder.states = [SourceState(str(i), priority) for i, priority in enumerate(priorities)]
 
     def run(self, seconds, capacity):
         for _ in range(seconds * 100):
             self.now_s += 0.01
             self.shedder.observe(
-                self.now_s, 0.4 if sum(COST[track.shed_level] for track in self.tracks) <= capacity else 3
+                self.now_s, 0.4 if sum(COST[state.shed_level] for state in self.states) <= capacity else 3
             )
-        return [track.shed_level for track in self.tracks]
+        return [state.shed_level for state in self.states]
 
 
 def test_the_lowest_priority_sheds_first_and_the_top_keeps_its_rate():
@@ -52,26 +52,26 @@ def test_one_late_frame_sheds_nothing():
     assert machine.run(1, capacity=9) == [0] and not machine.steps
 
 
-KINDS = {"I": Kind(key=True), "P": Kind(), "b": Kind(droppable=True)}
+KINDS = {"I": PacketInfo(key=True), "P": PacketInfo(), "b": PacketInfo(droppable=True)}
 
 
-def decoded(gate, pattern, late=None, hopeless=False):
-    return "".join("." if gate.refuses(KINDS[letter], late, hopeless) else letter for letter in pattern)
+def decoded(skip_policy, pattern, late=None, hopeless=False):
+    return "".join("." if skip_policy.refuses(KINDS[letter], late, hopeless) else letter for letter in pattern)
 
 
 def test_each_level_skips_more_and_decoding_resumes_only_at_a_keyframe():
-    gate = Gate(track := Track(""))
-    for track.shed_level, expected in enumerate(["IPbPbIP", "IPbPbIP", "IP.P.IP", "I....I."]):
-        assert decoded(gate, "IPbPbIP") == expected
-    track.shed_level = 0
-    assert decoded(gate, "PbIPb") == "..IPb"
+    skip_policy = SkipPolicy(state := SourceState(""))
+    for state.shed_level, expected in enumerate(["IPbPbIP", "IPbPbIP", "IP.P.IP", "I....I."]):
+        assert decoded(skip_policy, "IPbPbIP") == expected
+    state.shed_level = 0
+    assert decoded(skip_policy, "PbIPb") == "..IPb"
 
 
 def test_reference_frames_are_skipped_only_when_decoding_cannot_catch_up():
-    gate = Gate(Track(""))
+    skip_policy = SkipPolicy(SourceState(""))
     assert (
-        decoded(gate, "IPbP", "budget") == "IP.P"
-        and decoded(gate, "P", "budget", True) + decoded(gate, "bPIP") == "...IP"
+        decoded(skip_policy, "IPbP", "budget") == "IP.P"
+        and decoded(skip_policy, "P", "budget", True) + decoded(skip_policy, "bPIP") == "...IP"
     )
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import streampipe
 from streampipe.decode.decoder import Decoder
-from streampipe.preprocess.buffers import Fitting
+from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
 from streampipe.preprocess.gpu import DevicePreprocessor
@@ -28,16 +28,16 @@ DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device(
 @given(st.lists(pictures(largest=40), min_size=1, max_size=3), styles(), st.sampled_from(["letterbox", "crop"]))
 def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, style, fit):
     needs_module("triton")
-    from streampipe.preprocess import gpu_kernel as kernel
+    from streampipe.preprocess import gpu_kernel
 
     batch = [
         each for each in batch if style.channels != "stored" or each.format.components == batch[0].format.components
     ]
     plans = [make_plan(each.format, place(each.format.size, (19, 23), fit), style) for each in batch]
     planes = [[plane.to(DEVICE) for plane in as_tensors(each)] for each in batch]
-    described = [kernel.describe(*frame) for frame in zip(planes, plans, strict=True)]
+    described = [gpu_kernel.describe(*frame) for frame in zip(planes, plans, strict=True)]
     out = torch.empty(len(batch), *plans[0].shape, dtype=getattr(torch, style.dtype), device=DEVICE)
-    kernel.convert(torch.tensor([row for row, _ in described]).to(DEVICE), out, style.layout)
+    gpu_kernel.convert(torch.tensor([row for row, _ in described]).to(DEVICE), out, style.layout)
     for ours, picture, plan in zip(out.cpu(), batch, plans, strict=True):
         assert levels_apart(ours, torch.from_numpy(render(picture, plan.placement, style)).view(out.dtype), plan) <= 1
 
@@ -46,13 +46,13 @@ def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, styl
 def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, monkeypatch, triton):
     if triton:
         needs_module("triton")
-        from streampipe.preprocess import gpu_kernel as kernel
+        from streampipe.preprocess import gpu_kernel
 
-        def convert(*arguments, lock=threading.Lock(), convert=kernel.convert):  # noqa: B008
+        def convert(*arguments, lock=threading.Lock(), convert=gpu_kernel.convert):  # noqa: B008
             with lock:  # The interpreter can run only one launch at a time.
                 convert(*arguments)
 
-        monkeypatch.setattr(kernel, "convert", convert)
+        monkeypatch.setattr(gpu_kernel, "convert", convert)
     sources, options = (
         [short, clip(None, 3, (64, 48), pix_fmt="yuv420p10le")],
         {"size": 24, "batch_size": 4, "end": 0.1},
@@ -60,7 +60,7 @@ def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, 
     expected = [batch.tensor for batch in streampipe.Pipeline(sources, **options)]
     monkeypatch.setattr(
         "streampipe.graph.make_preprocessor",
-        lambda options, _: DevicePreprocessor(Fitting(options), DEVICE, triton=triton),
+        lambda options, _: DevicePreprocessor(Fitter(options), DEVICE, triton=triton),
     )
     with streampipe.Pipeline(sources, **options) as pipe:
         assert all(

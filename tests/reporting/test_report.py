@@ -13,17 +13,17 @@ from streampipe.preprocess import buffers
 from streampipe.reporting import compare
 from streampipe.reporting.merge import merge
 from streampipe.saving.grids import GridSink
-from tests.budgets.simulation import Rig
+from tests.budgets.simulation import Simulation
 from tests.support import play
 
 
 def report_of(times_ms, name="camera", every_s=0.03):
-    rig = Rig()
-    track = rig.track(name, timed=True)
+    simulation = Simulation()
+    state = simulation.state(name, timed=True)
     for index, time_ms in enumerate(times_ms):
-        rig.clock.time_s += every_s
-        rig.meter.observe("total", track, index, rig.clock.now(), 0, time_ms / 1000)
-    return rig.report()
+        simulation.clock.time_s += every_s
+        simulation.meter.observe("total", state, index, simulation.clock.now(), 0, time_ms / 1000)
+    return simulation.report()
 
 
 @given(st.integers(0, 99), st.floats(0.01, 1000), st.floats(0.01, 1.5))
@@ -42,26 +42,26 @@ def test_percentiles_are_within_a_percent_also_after_merging(seed, median_ms, sp
 @pytest.mark.parametrize("delay_ms", [10, 50])
 @pytest.mark.parametrize("stage", ["preprocess", "transfer", "consumer"])
 def test_a_planted_delay_reads_back(stage, delay_ms):
-    rig = Rig(**{stage: delay_ms / 1000})
-    rig.file(20, paced=False)
-    rig.all()
-    report = rig.report()
+    simulation = Simulation(**{stage: delay_ms / 1000})
+    simulation.file(20, paced=False)
+    simulation.all()
+    report = simulation.report()
     assert report["stages"][stage]["p50_ms"] == pytest.approx(delay_ms, rel=0.01) and report["bottleneck"] == stage
 
 
 def test_a_batch_that_fills_slowly_is_the_bottleneck():
-    rig = Rig(batch_size=8, preprocess=0.001, consumer=0.02)
-    rig.file(64, paced=True)
-    rig.all()
-    report = rig.report()
+    simulation = Simulation(batch_size=8, preprocess=0.001, consumer=0.02)
+    simulation.file(64, paced=True)
+    simulation.all()
+    report = simulation.report()
     assert report["bottleneck"] == "batch" and "batch_size" in report["advice"][0]
 
 
 def test_advice_gives_the_rate_that_a_slow_model_can_take():
-    rig = Rig(consumer=0.1)
-    rig.file(60, paced=True)
-    rig.all()
-    report = rig.report()
+    simulation = Simulation(consumer=0.1)
+    simulation.file(60, paced=True)
+    simulation.all()
+    report = simulation.report()
     assert "consumer" in report["verdict"] and "on file, since" in report["verdict"]
     assert "10.0 frames a second" in report["advice"][0] and (
         "fps=9" in report["advice"][0] or "fps=8" in report["advice"][0]
@@ -76,8 +76,8 @@ def test_a_bottleneck_planted_in_a_real_run_is_named(short, tmp_path, monkeypatc
 
     places = {
         "decode": (Decoder, "_decode"),
-        "preprocess": (buffers._CpuCanvas, "prepare"),
-        "transfer": (buffers.Canvas, "finish"),
+        "preprocess": (buffers._CpuBuffer, "prepare"),
+        "transfer": (buffers.BatchBuffer, "finish"),
         "save": (GridSink, "write"),
     }
     if stage in places:

@@ -14,7 +14,7 @@ import streampipe
 from streampipe.decode.container import open_video
 from streampipe.options.pipeline import Options
 from streampipe.sources.file.planner import Planner
-from streampipe.sources.file.shards import EveryNth, cut_video
+from streampipe.sources.file.shards import RoundRobinShard, cut_video
 from streampipe.sources.resolve import resolve
 from tests.sources.file.test_decoding import FRAMES, are_exact, kind  # noqa: F401
 from tests.support import RAW, play
@@ -28,7 +28,7 @@ def test_the_parts_of_a_file_give_exactly_its_frames(kind, options):  # noqa: F8
     whole, video = [(frame.index, frame.time_s) for frame in play(path, **options)[0]], open_video(entry)
     planner = Planner(video, options.get("fps"), options.get("start", 0), options.get("end"))
     for parts in (
-        [EveryNth(i, 3) for i in range(3)],
+        [RoundRobinShard(i, 3) for i in range(3)],
         cut_video(video, planner, options.get("start", 0), lambda frames, _: frames >= 20),
     ):
         frames = [frame for part in parts for frame in play([dataclasses.replace(entry, part=part)], **options)[0]]

@@ -34,13 +34,13 @@ def rays_own(ray, footage):
 
 def on_ray(footage, work):
     ray = connect(None)
-    from streampipe.ray.mapping import Job, map_archive
+    from streampipe.ray.mapping import MapJob, map_archive
     from streampipe.ray.storage import list_entries
 
     ray.data.DataContext.get_current().enable_progress_bars = False
     paths, folders = [footage] * COPIES, (work / str(number) for number in itertools.count())
     job, small = (
-        Job("tools.benchmarks.cluster:find_nothing", None, {}, 600),
+        MapJob("tools.benchmarks.cluster:find_nothing", None, {}, 600),
         {"size": (360, 640), "dtype": "uint8", "layout": "hwc"},
     )
 

@@ -84,7 +84,7 @@ def paced(footage, _work):
     row(
         "streampipe",
         delivered,
-        sum(track.read for track in pipe.tracks),
+        sum(state.read for state in pipe.source_states),
         pipe.report().to_dict()["stages"]["total"]["p99_ms"],
     )
 

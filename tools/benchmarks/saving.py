@@ -16,7 +16,7 @@ from torchvision import models
 from torchvision.utils import draw_bounding_boxes, save_image
 
 import streampipe
-from streampipe.runtime.state import Item, Track
+from streampipe.runtime.state import Item, SourceState
 from streampipe.saving.video import ENCODER_OPTIONS
 from tools.benchmarks import peers
 from tools.benchmarks.timing import race, run_parts, table
@@ -33,7 +33,7 @@ def saved(footage, output, frames=None, inside_ms=None):
             pipe.save(batch, [BOXES] * len(batch), [LABELS] * len(batch))
             if inside_ms is not None:
                 inside_ms.append((time.perf_counter() - began_s) * 1000)
-    return pipe.tracks[0].delivered
+    return pipe.source_states[0].delivered
 
 
 def seconds_of(footage, frames):
@@ -109,10 +109,10 @@ def measuring(footage, work):
     """Too small to see in a rate, so the meter's own calls for one frame are timed alone."""
     frame_s = peers.CORES / race({"ours": partial(ours, footage)})["ours"]
     for name, trace in ("Measuring", None), ("With a trace", work / "trace.json"):
-        pipe, track, frames = streampipe.Pipeline(footage, trace=trace), Track("a"), 20_000
+        pipe, state, frames = streampipe.Pipeline(footage, trace=trace), SourceState("a"), 20_000
         began_s = time.perf_counter()
         for index in range(frames):
-            one_frame(pipe._graph.meter, Item(track, index, 0, 0, 0))
+            one_frame(pipe._graph.meter, Item(state, index, 0, 0, 0))
         cost_s = (time.perf_counter() - began_s) / frames
         print(f"\n{name}: {cost_s * 1e6:.0f} µs a frame, {cost_s / frame_s:.1%} of its CPU time.")
 
@@ -124,7 +124,7 @@ def one_frame(meter, item):
         meter.passed(item, stage, started_s, now() - started_s)
     meter.judge_total(item, now())
     meter.deliver([item], [item.work_s], now())
-    meter.observe("consumer", item.track, item.index, now(), 0, 0.001)
+    meter.observe("consumer", item.state, item.index, now(), 0, 0.001)
 
 
 if __name__ == "__main__":

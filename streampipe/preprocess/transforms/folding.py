@@ -12,26 +12,26 @@ from torchvision.transforms import v2
 from streampipe.options.pipeline import TensorOptions
 from streampipe.options.style import NORMALIZATIONS, MeanStd, Style
 from streampipe.picture import Format
-from streampipe.preprocess.buffers import Fitting
+from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.geometry import Axis, Placement, Region, window_of
 
-Step = Callable[[Any], Any]
+Transform = Callable[[Any], Any]
 Carrier = Literal["pil", "tensor", "image"]  # what a step is given; "image" is v2's tensor subclass
 
 _FROM_PIL = ("ToTensor", "PILToTensor", "ToImage")
 _FLOATS = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "bfloat16"}
 
 
-def own_name(step: Step) -> str | None:
+def own_name(step: Transform) -> str | None:
     """The class's name, if it is torchvision's own. A subclass may do anything."""
     return type(step).__name__ if type(step).__module__.startswith("torchvision.transforms") else None
 
 
-def name_of(step: Step) -> str:
+def name_of(step: Transform) -> str:
     return getattr(step, "__name__", type(step).__name__)
 
 
-def flattened(transform: Any) -> list[Step]:
+def flattened(transform: Any) -> list[Transform]:
     name = own_name(transform)
     if name == "Compose" or type(transform) is torch.nn.Sequential:
         return [step for each in (transform.transforms if name else transform) for step in flattened(each)]
@@ -41,7 +41,7 @@ def flattened(transform: Any) -> list[Step]:
     return [transform]
 
 
-def _input_of(steps: list[Step]) -> tuple[Carrier, str]:
+def _input_of(steps: list[Transform]) -> tuple[Carrier, str]:
     """What the chain expects, judged by its first conversion. Functions get PIL, as from torchvision's datasets."""
     names = [own_name(step) for step in steps]
     for name in names:
@@ -71,8 +71,8 @@ def _resized_size(step: Any, height: int, width: int) -> tuple[int, int]:
 
 def _centred(axis: Axis, length: int) -> Axis:
     """A crop that is larger than the picture pads it with black."""
-    spare = length - axis.canvas
-    return axis._replace(offset=axis.offset + (spare // 2 if spare > 0 else -round(-spare / 2)), canvas=length)
+    spare = length - axis.side
+    return axis._replace(offset=axis.offset + (spare // 2 if spare > 0 else -round(-spare / 2)), side=length)
 
 
 class Fold(NamedTuple):
@@ -82,7 +82,7 @@ class Fold(NamedTuple):
     count: int  # type: ignore[assignment]  # of the steps folded
 
 
-class _Folder:
+class _ChainFolder:
     """Takes steps for as long as the fused pass can give the same result. Each method says whether it took its step."""
 
     def __init__(self, window: tuple[int, int, int, int], carrier: Carrier, dtype: str) -> None:
@@ -108,7 +108,7 @@ class _Folder:
 
     def _resize(self, step: Any) -> bool:
         mode = getattr(step.interpolation, "value", step.interpolation)
-        if self.filter or any(axis.padding or axis.visible < axis.canvas for axis in self.axes):
+        if self.filter or any(axis.padding or axis.visible < axis.side for axis in self.axes):
             return False
         if mode == "nearest-exact" or (mode == "nearest" and self.carrier == "pil"):
             self.filter = "nearest", True
@@ -117,18 +117,18 @@ class _Folder:
             self.filter = mode, smooths or mode == "lanczos"
         else:  # On floats the long filters overshoot, where the kernel would clamp.
             return False
-        size = _resized_size(step, *(axis.canvas for axis in self.axes))
+        size = _resized_size(step, *(axis.side for axis in self.axes))
         self.axes = [
-            Axis(a.window_start + a.cut, a.canvas, side, 0, side) for a, side in zip(self.axes, size, strict=True)
+            Axis(a.window_start + a.cut, a.side, side, 0, side) for a, side in zip(self.axes, size, strict=True)
         ]
         self.cropped = False
         return True
 
     def _center_crop(self, step: Any) -> bool:
-        pads = any(side > axis.canvas for axis, side in zip(self.axes, step.size, strict=True))
+        pads = any(side > axis.side for axis, side in zip(self.axes, step.size, strict=True))
         if pads and (self.mean_std or self.cropped):
             return False
-        if any(axis.visible < axis.canvas for axis in self.axes):
+        if any(axis.visible < axis.side for axis in self.axes):
             return False
         self.axes, self.cropped = [_centred(axis, side) for axis, side in zip(self.axes, step.size, strict=True)], True
         return True
@@ -171,7 +171,7 @@ class _Folder:
         return True
 
 
-class ChainFitting(Fitting):
+class ChainFitter(Fitter):
     """Whether a step can be folded may depend on the picture's size, so that is worked out for each."""
 
     def __init__(self, options: TensorOptions) -> None:
@@ -190,7 +190,7 @@ class ChainFitting(Fitting):
         )
 
     def _fold(self, size: tuple[int, int], region: Region | None) -> Fold:
-        folder = _Folder(window_of(size, region), *_input_of(self.steps))
+        folder = _ChainFolder(window_of(size, region), *_input_of(self.steps))
         count = next((i for i, step in enumerate(self.steps) if not folder.take(step)), len(self.steps))
         mean_std = folder.mean_std or NORMALIZATIONS["unit" if folder.scaled else "none"]
         layout = "hwc" if folder.carrier == "pil" and count < len(self.steps) else "chw"

@@ -14,12 +14,12 @@ from torchvision import tv_tensors
 from streampipe.budgets.meter import Meter
 from streampipe.errors import ConfigError
 from streampipe.picture import Picture
-from streampipe.preprocess.buffers import Canvas, Preprocessor
+from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.pool import Pool
-from streampipe.preprocess.transforms.folding import ChainFitting, Step, name_of, own_name
+from streampipe.preprocess.transforms.folding import ChainFitter, Transform, name_of, own_name
 from streampipe.preprocess.transforms.seeding import OwnGenerator
-from streampipe.runtime.state import Item, Track
+from streampipe.runtime.state import Item, SourceState
 
 _KEEP_PIXELS_IN_PLACE = frozenset(
     [
@@ -52,13 +52,13 @@ _KEEP_PIXELS_IN_PLACE = frozenset(
 )
 
 
-def _leaves(step: Any) -> list[Step]:
+def _leaves(step: Any) -> list[Transform]:
     """With the steps inside ``RandomApply`` and its kind."""
     inner = getattr(step, "transforms", None) if own_name(step) else None
     return [step] if inner is None else [leaf for each in inner for leaf in _leaves(each)]
 
 
-def _is_pure(step: Step) -> bool:
+def _is_pure(step: Transform) -> bool:
     """Whether it has no state, and draws from torch alone; v1's choosers use Python's own generator."""
     name = own_name(step)
     chooser = name in ("RandomChoice", "RandomOrder") and ".v2." not in type(step).__module__
@@ -68,19 +68,19 @@ def _is_pure(step: Step) -> bool:
 class TransformPreprocessor(Preprocessor):
     """A chain that folds whole is left to ``fused``."""
 
-    fitting: ChainFitting
+    fitter: ChainFitter
 
     def __init__(
-        self, fitting: ChainFitting, fused: Preprocessor, meter: Meter | None, seed: int | None, *, pinned: bool
+        self, fitter: ChainFitter, fused: Preprocessor, meter: Meter | None, seed: int | None, *, pinned: bool
     ) -> None:
         """Without a ``meter`` the caller's own thread runs the steps, and without a seed they then draw as usual."""
-        super().__init__(fitting)
+        super().__init__(fitter)
         self.fused, self.meter, self.device = fused, meter, fused.device
         self.scratch, self.pool = Pool(pinned=False), Pool(pinned=pinned)
-        rest = fitting.steps[fitting.usual.count :]
+        rest = fitter.steps[fitter.usual.count :]
         if rest:
-            self.workers_per_core, self.bunch, self.serial = 1, 1, not all(map(_is_pure, rest))
-            compile_kernel(fitting.dtype)
+            self.workers_per_core, self.chunk, self.serial = 1, 1, not all(map(_is_pure, rest))
+            compile_kernel(fitter.dtype)
             if seed is None and meter:
                 seed = int(torch.randint(2**62, ()))  # as a DataLoader does, so that torch.manual_seed holds
         else:
@@ -88,23 +88,23 @@ class TransformPreprocessor(Preprocessor):
         self.seed = seed
 
     def shape(self, item: Item) -> Hashable:
-        folded = self.fitting.fold(item.payload.format.size, item.track.roi).count
-        return self.fused.shape(item) if folded == len(self.fitting.steps) else None
+        folded = self.fitter.fold(item.picture.format.size, item.state.roi).count
+        return self.fused.shape(item) if folded == len(self.fitter.steps) else None
 
-    def foresee(self, picture: Picture, track: Track) -> None:
-        self.fused.foresee(picture, track)
+    def plan_ahead(self, picture: Picture, state: SourceState) -> None:
+        self.fused.plan_ahead(picture, state)
 
-    def canvas(self, shape: Any, capacity: int) -> Canvas:
-        return self.fused.canvas(shape, capacity) if shape else _StepCanvas(self)
+    def new_buffer(self, shape: Any, capacity: int) -> BatchBuffer:
+        return self.fused.new_buffer(shape, capacity) if shape else _TransformBuffer(self)
 
     def describe(self) -> dict[str, Any]:
         steps = [
-            {"name": name_of(step), "folded": i < self.fitting.usual.count} for i, step in enumerate(self.fitting.steps)
+            {"name": name_of(step), "folded": i < self.fitter.usual.count} for i, step in enumerate(self.fitter.steps)
         ]
         return self.fused.describe() | {"transform": steps}
 
 
-class _StepCanvas(Canvas):
+class _TransformBuffer(BatchBuffer):
     def __init__(self, owner: TransformPreprocessor) -> None:
         super().__init__()
         self._owner = owner
@@ -116,10 +116,10 @@ class _StepCanvas(Canvas):
 
     def _draw(self, slot: int, item: Item) -> None:
         owner = self._owner
-        fold = owner.fitting.fold(item.payload.format.size, item.track.roi)
-        rest = owner.fitting.steps[fold.count :]
+        fold = owner.fitter.fold(item.picture.format.size, item.state.roi)
+        rest = owner.fitter.steps[fold.count :]
         value = self._timed(item, "folded steps", partial(self._folded, fold.carrier), item)
-        with contextlib.nullcontext() if owner.seed is None else OwnGenerator(owner.seed, item.track.name, item.index):
+        with contextlib.nullcontext() if owner.seed is None else OwnGenerator(owner.seed, item.state.name, item.index):
             for number, step in enumerate(rest, fold.count + 1):
                 if isinstance(value, torch.Tensor) and value.device != owner.device:
                     value = value.to(owner.device)
@@ -129,8 +129,8 @@ class _StepCanvas(Canvas):
         self.drawn[slot] = item, f"the transform {name_of(movers[0])}" if movers else fold.placement
 
     def _folded(self, carrier: str, item: Item) -> Any:
-        layout = self._owner.fitting.layout(item.payload.format, item.track.roi)
-        picture, placement, style = layout.job(item.payload)
+        layout = self._owner.fitter.layout(item.picture.format, item.state.roi)
+        picture, placement, style = layout.job(item.picture)
         tensor, array = self._owner.scratch.take(layout.shape, style.dtype)
         kernel_for(picture.format, placement, style).bind(picture, array)()
         if carrier == "pil":
@@ -138,12 +138,12 @@ class _StepCanvas(Canvas):
             return image.copy() if image.readonly else image  # It may share the pool's memory.
         return tv_tensors.Image(tensor) if carrier == "image" else tensor
 
-    def _timed(self, item: Item, name: str, step: Step, value: Any) -> Any:
+    def _timed(self, item: Item, name: str, step: Transform, value: Any) -> Any:
         if not (meter := self._owner.meter):
             return step(value)
         started_s = meter.clock.now()
         value = step(value)
-        meter.note(f"preprocess:{name}", item.track, item.index, started_s, meter.clock.now() - started_s)
+        meter.note(f"preprocess:{name}", item.state, item.index, started_s, meter.clock.now() - started_s)
         return value
 
     def finish(self, slots: list[int]) -> list[list[int]]:
@@ -171,7 +171,7 @@ class _StepCanvas(Canvas):
         return stack if slots == group else stack[[group.index(slot) for slot in slots]]
 
 
-def _as_tensor(value: Any, last: Step) -> torch.Tensor:
+def _as_tensor(value: Any, last: Transform) -> torch.Tensor:
     if isinstance(value, Image.Image):
         return torch.from_numpy(np.atleast_3d(np.array(value))).permute(2, 0, 1)
     if isinstance(value, np.ndarray):

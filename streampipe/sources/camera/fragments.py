@@ -13,7 +13,7 @@ from typing import Any
 
 import av
 
-from streampipe.decode.container import STALL_S, Video, describe, new_packet
+from streampipe.decode.container import STALL_S, Demuxer, describe, new_packet
 from streampipe.runtime.clock import Clock
 
 _START_CODE = b"\x00\x00\x00\x01"
@@ -76,7 +76,7 @@ class FrameEnds:
 
 
 class Reassembly:
-    def __init__(self, video: Video, clock: Clock, check_stop: Callable[[], None]) -> None:
+    def __init__(self, video: Demuxer, clock: Clock, check_stop: Callable[[], None]) -> None:
         self._video, self._clock, self._check_stop = video, clock, check_stop
         self._ends = FrameEnds(video.codec)
         self._held = bytearray()

@@ -3,27 +3,27 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from streampipe.decode.container import Video
+from streampipe.decode.container import Demuxer
 from streampipe.decode.timeline import Timeline
 from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.sources.camera.fragments import Reassembly
 
-Arrival = tuple[Any, float | None, float]  # a packet, its timestamp, and when it came
+TimedPacket = tuple[Any, float | None, float]  # a packet, its timestamp, and when it came
 
 _HLS_SLIP_S = 0.5  # A segment that comes later than this starts the pace anew.
 
 
-def as_they_come(video: Video, clock: Clock, supervisor: Supervisor) -> Iterator[Arrival]:
+def as_they_come(video: Demuxer, clock: Clock, supervisor: Supervisor) -> Iterator[TimedPacket]:
     is_rtsp = video.format == "rtsp"
     for packet in Reassembly(video, clock, supervisor.check).packets() if is_rtsp else iter(video.read, None):
-        yield packet, video.stamp_s(packet.pts), clock.now()
+        yield packet, video.pts_s(packet.pts), clock.now()
 
 
 def at_their_pace(
-    video: Video, clock: Clock, supervisor: Supervisor, reopen: Callable[[], Video] | None
-) -> Iterator[Arrival]:
+    video: Demuxer, clock: Clock, supervisor: Supervisor, reopen: Callable[[], Demuxer] | None
+) -> Iterator[TimedPacket]:
     """With ``reopen`` it never ends, and timestamps go on rising from lap to lap."""
     interval_s = video.declared_interval_s
     pace, epoch_s, lap, next_lap_s = Timeline(interval_s, has_joins=video.has_joins), clock.now(), video, 0.0
@@ -31,15 +31,15 @@ def at_their_pace(
         while True:
             shift_s, packets = None, 0
             for packets, packet in enumerate(iter(lap.read, None), 1):  # noqa: B007
-                due_s = epoch_s + pace.place(lap.stamp_s(packet.dts))
+                due_s = epoch_s + pace.place(lap.pts_s(packet.dts))
                 if video.format == "hls" and (slip_s := clock.now() - due_s) > _HLS_SLIP_S:
                     epoch_s, due_s = epoch_s + slip_s, due_s + slip_s
                 supervisor.pause(due_s - clock.now())
-                if (stamp_s := lap.stamp_s(packet.pts)) is not None:
-                    shift_s = next_lap_s - stamp_s if shift_s is None else shift_s
-                    stamp_s += shift_s
-                    next_lap_s = max(next_lap_s, stamp_s + interval_s)
-                yield packet, stamp_s, due_s
+                if (pts_s := lap.pts_s(packet.pts)) is not None:
+                    shift_s = next_lap_s - pts_s if shift_s is None else shift_s
+                    pts_s += shift_s
+                    next_lap_s = max(next_lap_s, pts_s + interval_s)
+                yield packet, pts_s, due_s
             if not packets:
                 raise SourceError(f"{video.label}: holds no frames")
             if reopen is None:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from streampipe.decode.bitstream import EntryPoint, Kind
-from streampipe.decode.container import Video
+from streampipe.decode.bitstream import EntryPoint, PacketInfo
+from streampipe.decode.container import Demuxer
 
 # A longer group is cut into pieces, so that memory does not grow with the keyframe gap.
 _MOST_PACKETS = 1024
@@ -14,12 +14,12 @@ _RESTART_S = 1.0  # Reordering never takes a timestamp back further.
 
 
 @dataclass(slots=True, eq=False)
-class Step:
+class GopPacket:
     """One packet, and the frame that it stands for."""
 
     packet: Any
-    kind: Kind
-    stamp_s: float | None
+    info: PacketInfo
+    pts_s: float | None
     order: int = -1  # in display order; -1 if it shows no frame
     index: int = -1
     time_s: float = 0.0
@@ -27,80 +27,75 @@ class Step:
 
 
 @dataclass(eq=False)
-class Group:
-    steps: list[Step]
+class Gop:
+    packets: list[GopPacket]
     preamble: bytes
     entry: EntryPoint
     packets_before: int
     nbytes: int = 0
     suspect: bool = False  # There are signs that packets were lost in it.
     after_loss: bool = False  # or just before it
-    shown: list[Step] = field(default_factory=list)  # the steps with a frame, in display order
+    shown: list[GopPacket] = field(default_factory=list)  # the steps with a frame, in display order
     exact: bool = True  # False if the packets do not say which is shown when, so frames are matched by counting
 
     @property
-    def leading(self) -> list[Step]:
-        return [step for step in self.steps if step.kind.leading]
+    def leading(self) -> list[GopPacket]:
+        return [coded for coded in self.packets if coded.info.leading]
 
 
-def _sort(group: Group, video: Video) -> Group:
+def _sort(gop: Gop, video: Demuxer) -> Gop:
     """Fill in ``shown`` and ``exact``, and mark the leading frames."""
-    key = group.steps[0]
-    shown = [step for step in group.steps if step.kind.picture and not step.packet.is_discard]
-    stamps = [step.packet.pts if step.stamp_s is not None else None for step in shown]
-    times_s = [step.stamp_s for step in shown]
+    key = gop.packets[0]
+    shown = [coded for coded in gop.packets if coded.info.picture and not coded.packet.is_discard]
+    stamps = [coded.packet.pts if coded.pts_s is not None else None for coded in shown]
+    times_s = [coded.pts_s for coded in shown]
     stamped = None not in stamps and len(set(stamps)) == len(stamps)
     # Raw streams copied into a container get timestamps that rise in decoding order, B-frames or not.
-    group.exact = not video.reorder_depth or (stamped and stamps != sorted(stamps))  # type: ignore[type-var]
-    if stamped and group.exact:
-        shown.sort(key=lambda step: step.packet.pts)
-        if (
-            key.kind.key
-            and group.entry is not EntryPoint.CLEAN
-            and key.packet.pts is not None
-            and video.codec != "hevc"
-        ):
-            for step in shown:
-                step.kind = step.kind._replace(leading=step.packet.pts < key.packet.pts)
-    elif not group.exact:
-        shown.sort(key=lambda step: not step.kind.leading)
-        for step in shown:
-            step.kind = step.kind._replace(droppable=False)
-        if group.entry is EntryPoint.OPEN and video.codec != "hevc":  # Only HEVC's headers say which frames lead.
-            group.entry = EntryPoint.NONE
+    gop.exact = not video.reorder_depth or (stamped and stamps != sorted(stamps))  # type: ignore[type-var]
+    if stamped and gop.exact:
+        shown.sort(key=lambda coded: coded.packet.pts)
+        if key.info.key and gop.entry is not EntryPoint.CLEAN and key.packet.pts is not None and video.codec != "hevc":
+            for coded in shown:
+                coded.info = coded.info._replace(leading=coded.packet.pts < key.packet.pts)
+    elif not gop.exact:
+        shown.sort(key=lambda coded: not coded.info.leading)
+        for coded in shown:
+            coded.info = coded.info._replace(droppable=False)
+        if gop.entry is EntryPoint.OPEN and video.codec != "hevc":  # Only HEVC's headers say which frames lead.
+            gop.entry = EntryPoint.NONE
     if None not in times_s:  # Some containers time packets, not frames: the nth frame shown has the nth time.
-        for step, time_s in zip(shown, sorted(times_s), strict=True):  # type: ignore[type-var]
-            step.stamp_s = time_s
-    group.shown = shown
-    return group
+        for coded, time_s in zip(shown, sorted(times_s), strict=True):  # type: ignore[type-var]
+            coded.pts_s = time_s
+    gop.shown = shown
+    return gop
 
 
-def read_groups(video: Video) -> Iterator[Group]:
-    group: Group | None = None
+def read_gops(video: Demuxer) -> Iterator[Gop]:
+    gop: Gop | None = None
     latest_s, reconfigured, by_dts = float("-inf"), False, video.format in ("avi", "mpeg")
     video.bitstream.finds_gaps = video.format not in ("mov", "matroska")  # These show losses in other ways.
     for number, packet in enumerate(iter(video.read, None)):
-        kind = video.bitstream.classify(packet)
-        stamp_s = video.stamp_s(packet.dts if packet.pts is None or by_dts else packet.pts)
+        info = video.bitstream.classify(packet)
+        pts_s = video.pts_s(packet.dts if packet.pts is None or by_dts else packet.pts)
         # Decoders are made with the first configuration, so after a second one only a running decoder will do.
         reconfigured = reconfigured or (video.format != "mpegts" and packet.has_sidedata("new_extradata"))
-        is_latest = stamp_s is None or stamp_s > latest_s
+        is_latest = pts_s is None or pts_s > latest_s
         restarts = (
-            stamp_s is not None and video.has_joins and stamp_s < latest_s - _RESTART_S - 16 * video.declared_interval_s
+            pts_s is not None and video.has_joins and pts_s < latest_s - _RESTART_S - 16 * video.declared_interval_s
         )
-        is_full = group and (len(group.steps) >= _MOST_PACKETS or group.nbytes >= _MOST_BYTES)
-        if group is None or (kind.picture and (kind.key or restarts or (is_full and is_latest))):
-            if group:
-                group.suspect |= video.skipped_bytes
-                yield _sort(group, video)
-            entry = EntryPoint.NONE if reconfigured or video.interlaced else kind.entry
-            group = Group([], video.bitstream.preamble(), entry, number, after_loss=video.skipped_bytes)
+        is_full = gop and (len(gop.packets) >= _MOST_PACKETS or gop.nbytes >= _MOST_BYTES)
+        if gop is None or (info.picture and (info.key or restarts or (is_full and is_latest))):
+            if gop:
+                gop.suspect |= video.skipped_bytes
+                yield _sort(gop, video)
+            entry = EntryPoint.NONE if reconfigured or video.interlaced else info.entry
+            gop = Gop([], video.bitstream.preamble(), entry, number, after_loss=video.skipped_bytes)
             latest_s, is_latest = float("-inf"), True
-        group.steps.append(Step(packet, kind, stamp_s))
-        group.nbytes += packet.size
-        group.suspect |= packet.is_corrupt or kind.missing > 0 or (video.skipped_bytes and len(group.steps) > 1)
+        gop.packets.append(GopPacket(packet, info, pts_s))
+        gop.nbytes += packet.size
+        gop.suspect |= packet.is_corrupt or info.missing > 0 or (video.skipped_bytes and len(gop.packets) > 1)
         video.skipped_bytes = False
-        if is_latest and stamp_s is not None:
-            latest_s = stamp_s
-    if group:
-        yield _sort(group, video)
+        if is_latest and pts_s is not None:
+            latest_s = pts_s
+    if gop:
+        yield _sort(gop, video)

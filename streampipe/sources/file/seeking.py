@@ -3,9 +3,9 @@
 from typing import Any
 
 from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import Video
-from streampipe.sources.file.gops import read_groups
-from streampipe.sources.file.planner import Progress
+from streampipe.decode.container import Demuxer
+from streampipe.sources.file.gops import read_gops
+from streampipe.sources.file.planner import PlanState
 
 # Reading packets without decoding them gives exact frame numbers and is quick, but not for ever.
 _MOST_BYTES_READ_THROUGH = 256 << 20
@@ -13,7 +13,7 @@ _LEAD_S = 2.0  # An open group's first frames need the group before it.
 _UNSAFE_GROUPS = 2  # With intra refresh, the picture is whole only a group after decoding began.
 
 
-def seek_to_start(video: Video, progress: Progress, start_s: float) -> None:
+def seek_to_start(video: Demuxer, progress: PlanState, start_s: float) -> None:
     """Go to a keyframe before ``start_s``, where the container has an index; the planner skips what remains.
 
     MP4 and AVI index every frame, so the frames passed over can be counted. In a large Matroska file they are
@@ -23,8 +23,8 @@ def seek_to_start(video: Video, progress: Progress, start_s: float) -> None:
     large = video.format == "matroska" and (video.container.size or 0) > _MOST_BYTES_READ_THROUGH
     if start_s <= _LEAD_S or not (complete or large) or not video.container.size:
         return
-    first = next((group for group in read_groups(video) if group.shown), None)
-    zero_s = first.shown[0].stamp_s if first else None
+    first = next((gop for gop in read_gops(video) if gop.shown), None)
+    zero_s = first.shown[0].pts_s if first else None
     if zero_s is None:
         video.seek(0)
         return

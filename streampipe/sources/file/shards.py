@@ -9,17 +9,17 @@ from typing import Any
 import av
 
 from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import Video
+from streampipe.decode.container import Demuxer
 from streampipe.errors import SourceError
-from streampipe.sources.file.gops import Group
-from streampipe.sources.file.planner import Planner, Progress
+from streampipe.sources.file.gops import Gop
+from streampipe.sources.file.planner import Planner, PlanState
 from streampipe.sources.file.seeking import seek_to_start
 
 _BLOCK_FRAMES = 24
 
 
 @dataclass(frozen=True)
-class EveryNth:
+class RoundRobinShard:
     """Blocks dealt out in turn. It needs no planning, as each process reads all packets and decodes only its own."""
 
     number: int
@@ -28,15 +28,15 @@ class EveryNth:
     def pick(self, items: Sequence[Any]) -> Any:
         return items[self.number % self.of :: self.of]
 
-    def begin(self, video: Video, planner: Planner, start_s: float) -> None:
+    def begin(self, video: Demuxer, planner: Planner, start_s: float) -> None:
         seek_to_start(video, planner.progress, start_s)
         block = frames = 0
 
-        def share(group: Group, _progress: Progress) -> bool:
+        def share(gop: Gop, _progress: PlanState) -> bool:
             nonlocal block, frames
-            if group.entry is not EntryPoint.NONE and frames >= _BLOCK_FRAMES:
+            if gop.entry is not EntryPoint.NONE and frames >= _BLOCK_FRAMES:
                 block, frames = block + 1, 0
-            frames += len(group.shown)
+            frames += len(gop.shown)
             return block % self.of == self.number % self.of
 
         planner.share = share
@@ -44,7 +44,7 @@ class EveryNth:
 
 @dataclass(frozen=True)
 class _Bookmark:
-    progress: Progress
+    progress: PlanState
     preamble: bytes
     packets_before: int
     position: int | None
@@ -52,7 +52,7 @@ class _Bookmark:
 
 
 @dataclass(frozen=True)
-class Slice:
+class RangeShard:
     """A run of images, or of keyframe groups that ``cut_video`` found."""
 
     first: int
@@ -62,18 +62,18 @@ class Slice:
     def pick(self, items: Sequence[Any]) -> Any:
         return items[self.first : self.stop]
 
-    def begin(self, video: Video, planner: Planner, start_s: float) -> None:
+    def begin(self, video: Demuxer, planner: Planner, start_s: float) -> None:
         if self.bookmark is None:
             seek_to_start(video, planner.progress, start_s)
         else:
             planner.progress = copy.deepcopy(self.bookmark.progress)
             _go_to(video, self.bookmark)
-        groups = count(self.first)
+        gops = count(self.first)
         # The group after the last is still read, for the frames that lead it.
-        planner.share = lambda _group, _progress: None if (number := next(groups)) > self.stop else number < self.stop
+        planner.share = lambda _group, _progress: None if (number := next(gops)) > self.stop else number < self.stop
 
 
-def _go_to(video: Video, bookmark: _Bookmark) -> None:
+def _go_to(video: Demuxer, bookmark: _Bookmark) -> None:
     """Formats with no dependable way to seek are read through."""
     if bookmark.preamble:
         video.bitstream.classify(av.Packet(bookmark.preamble))
@@ -88,30 +88,30 @@ def _go_to(video: Video, bookmark: _Bookmark) -> None:
     raise SourceError(f"{video.label}: changed while it was read, or its index is wrong")
 
 
-def cut_video(video: Video, planner: Planner, start_s: float, is_enough: Callable[[int, int], bool]) -> list[Slice]:
+def cut_video(
+    video: Demuxer, planner: Planner, start_s: float, is_enough: Callable[[int, int], bool]
+) -> list[RangeShard]:
     """Read all packets, decoding none. A slice ends at the first safe keyframe after ``is_enough(frames, bytes)``."""
     seek_to_start(video, planner.progress, start_s)
     starts: list[tuple[int, _Bookmark | None]] = [(0, None)]
-    groups = frames = nbytes = 0
+    gops = frames = nbytes = 0
 
-    def note(group: Group, progress: Progress) -> bool:
-        nonlocal groups, frames, nbytes
-        if group.entry is not EntryPoint.NONE and is_enough(frames, nbytes):
-            key = group.steps[0].packet
+    def note(gop: Gop, progress: PlanState) -> bool:
+        nonlocal gops, frames, nbytes
+        if gop.entry is not EntryPoint.NONE and is_enough(frames, nbytes):
+            key = gop.packets[0].packet
             stamp = key.dts if key.pts is None or video.format == "avi" else key.pts
-            starts.append(
-                (groups, _Bookmark(copy.deepcopy(progress), group.preamble, group.packets_before, key.pos, stamp))
-            )
+            starts.append((gops, _Bookmark(copy.deepcopy(progress), gop.preamble, gop.packets_before, key.pos, stamp)))
             frames = nbytes = 0
-        groups += 1
+        gops += 1
         if (progress.timeline.last_s or 0) >= start_s:
-            frames, nbytes = frames + len(group.shown), nbytes + group.nbytes
+            frames, nbytes = frames + len(gop.shown), nbytes + gop.nbytes
         return True
 
     planner.share = note
-    for _ in planner.stretches():
+    for _ in planner.plans():
         pass
     return [
-        Slice(first, stop, bookmark)
-        for (first, bookmark), stop in zip(starts, [*(first for first, _ in starts[1:]), groups], strict=True)
+        RangeShard(first, stop, bookmark)
+        for (first, bookmark), stop in zip(starts, [*(first for first, _ in starts[1:]), gops], strict=True)
     ]

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import av
 
-from streampipe.decode.container import Video, open_container
-from streampipe.sources.file.planner import Progress
+from streampipe.decode.container import Demuxer, open_container
+from streampipe.sources.file.planner import PlanState
 
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 _LEAST_JOINED_BYTES = 4096
 _LOOK_BYTES = 16 << 20
 
 
-def _declared_bytes(video: Video, path: Path) -> int:
+def _declared_bytes(video: Demuxer, path: Path) -> int:
     """How long the file's header says that it is; 0 where it does not say."""
     with path.open("rb") as file:
         head = file.read(128)
@@ -27,7 +27,7 @@ def _declared_bytes(video: Video, path: Path) -> int:
     return len(before) + size if size < 2 ** (7 * length) - 1 else 0
 
 
-def frames_cut_off(video: Video, path: Path, progress: Progress) -> int:
+def frames_cut_off(video: Demuxer, path: Path, progress: PlanState) -> int:
     """The frames that the container promises past the file's end."""
     size = path.stat().st_size
     if video.format == "mov":
@@ -56,7 +56,7 @@ def _video_ids(path: Path, start: int, stop: int) -> Iterator[int]:
                 yield packet.stream.id
 
 
-def goes_on_as_another(video: Video, path: Path) -> bool:
+def goes_on_as_another(video: Demuxer, path: Path) -> bool:
     """Whether a transport stream's video is followed by another that did not run beside it, as when two are joined."""
     if video.format != "mpegts" or video.last_packet is None:
         return False

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from streampipe.batch.queues import Allowance, Lane, Ordered
+from streampipe.batch.queues import FileQueue, ReadAhead, TaskFrames
 from streampipe.decode.decoder import Decoder
 from streampipe.picture import Picture
-from streampipe.runtime.state import Item, Track
-from streampipe.sources.context import Rig
+from streampipe.runtime.state import Item, SourceState
+from streampipe.sources.context import SourceContext
 
 # How much one thread may decode ahead of the caller. Threads can share a file only if this holds
 # a good part of a keyframe group, and a decoder keeps whatever memory it once needed.
@@ -21,40 +21,44 @@ def fits_ahead(frames: int, pixels: int) -> bool:
 
 
 @dataclass(eq=False)
-class Worker:
+class DecodeWorker:
     """One decoding thread."""
 
-    rig: Rig
-    inlet: Ordered
-    allowance: Allowance
+    context: SourceContext
+    queue: FileQueue
+    read_ahead: ReadAhead
     number: int | None
     decoder: Decoder | None = None  # kept from task to task, with its frame memory
     _items: list[Item] = field(default_factory=list)
 
-    def add(self, track: Track, index: int, time_s: float, picture: Picture, started_s: float, work_s: float) -> None:
+    def add(
+        self, state: SourceState, index: int, time_s: float, picture: Picture, started_s: float, work_s: float
+    ) -> None:
         """Take a picture, with when its decoding started and how long that took."""
-        if self.rig.cache:
-            began_s = self.rig.meter.clock.now()
-            picture = self.rig.cache.keep(track, index, time_s, picture)
-            work_s += self.rig.meter.clock.now() - began_s
-        due_s = started_s if self.inlet.epoch_s is None else self.inlet.epoch_s + time_s
-        item = Item(track, index, time_s, due_s, due_s, picture, picture.nbytes)
-        if self.inlet.paced and self.inlet.epoch_s is None and "decode" not in self.rig.meter.budgets.explicit:
-            self.rig.meter.note("decode", track, index, started_s, work_s)  # Nothing is due yet, so nothing is late.
+        if self.context.cache:
+            began_s = self.context.meter.clock.now()
+            picture = self.context.cache.keep(state, index, time_s, picture)
+            work_s += self.context.meter.clock.now() - began_s
+        due_s = started_s if self.queue.epoch_s is None else self.queue.epoch_s + time_s
+        item = Item(state, index, time_s, due_s, due_s, picture, picture.nbytes)
+        if self.queue.paced and self.queue.epoch_s is None and "decode" not in self.context.meter.budgets.explicit:
+            self.context.meter.note(
+                "decode", state, index, started_s, work_s
+            )  # Nothing is due yet, so nothing is late.
             self._items.append(item)
-        elif self.rig.meter.passed(item, "decode", started_s, work_s):
+        elif self.context.meter.passed(item, "decode", started_s, work_s):
             self._items.append(item)
 
-    def emit(self, lane: Lane, ahead: int) -> None:
+    def emit(self, task_frames: TaskFrames, ahead: int) -> None:
         """Pass on what was added, and wait while this thread is ``ahead`` frames ahead of the caller."""
         items, self._items = self._items, []
         if items:
             reach = self.decoder.reach if self.decoder else 1
-            self.inlet.put(lane, items, self.allowance, ahead * reach, AHEAD_BYTES * reach)
+            self.queue.put(task_frames, items, self.read_ahead, ahead * reach, AHEAD_BYTES * reach)
 
 
 class Task(Protocol):
-    def run(self, worker: Worker, lane: Lane) -> None:
+    def run(self, worker: DecodeWorker, task_frames: TaskFrames) -> None:
         """Emit frames in order."""
 
 

@@ -84,8 +84,8 @@ def test_a_slow_caller_gets_the_newest_frames(server, camera_clip):
     with streampipe.Pipeline({"cam": server.url("cam")}, **RAW) as pipe:
         for _ in range(4):
             index = next(pipe).frames[0].index
-            assert pipe.tracks[0].read - index < 10
-            while pipe.tracks[0].read < index + 20:
+            assert pipe.source_states[0].read - index < 10
+            while pipe.source_states[0].read < index + 20:
                 time.sleep(0.01)
     assert adds_up(pipe.report())["cam"]["dropped"]["stale"] > 50
 

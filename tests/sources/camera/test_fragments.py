@@ -44,9 +44,9 @@ def test_guessing_stops_for_good_when_sizes_or_slices_vary():
 
 def test_the_parser_takes_over_without_losing_a_frame_when_python_is_busy(server, clip, monkeypatch):
     server.publish("cam", clip(None, 300, (240, 320), options={"g": "15", "bf": "0", "crf": "3"}))
-    handed_over, use_parser = [], sys.modules["streampipe.decode.container"].Video.use_parser
+    handed_over, use_parser = [], sys.modules["streampipe.decode.container"].Demuxer.use_parser
     monkeypatch.setattr(
-        "streampipe.decode.container.Video.use_parser", lambda video: handed_over.append(use_parser(video))
+        "streampipe.decode.container.Demuxer.use_parser", lambda video: handed_over.append(use_parser(video))
     )
     with streampipe.Pipeline({"cam": server.url("cam")}, **LOSSLESS) as pipe:
         (watcher := Watcher(pipe)).take("cam", 30)
