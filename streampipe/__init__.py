@@ -8,12 +8,12 @@ from streampipe.errors import BudgetExceeded, ConfigError, OutputError, SourceEr
 
 if TYPE_CHECKING:
     from streampipe.frame import Batch, Frame
-    from streampipe.options.pipeline import Grid
+    from streampipe.options.grid import Grid
+    from streampipe.options.source import Source
     from streampipe.pipeline import Pipeline
     from streampipe.reporting.report import Report
     from streampipe.runtime.events import Event
     from streampipe.sources.push import PushSource
-    from streampipe.sources.resolve import Source
     from streampipe.training.dataset import FrameDataset
     from streampipe.training.pack import Pack
     from streampipe.training.single import Preprocess
@@ -26,13 +26,13 @@ _HOMES = {
     "Event": "runtime.events",
     "Frame": "frame",
     "FrameDataset": "training.dataset",
-    "Grid": "options.pipeline",
+    "Grid": "options.grid",
     "Pack": "training.pack",
     "Pipeline": "pipeline",
     "Preprocess": "training.single",
     "PushSource": "sources.push",
     "Report": "reporting.report",
-    "Source": "sources.resolve",
+    "Source": "options.source",
 }
 
 __all__ = [
@@ -56,12 +56,14 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "ray":
-        return import_module("streampipe.ray")
-    if name not in _HOMES:
-        raise AttributeError(f"module 'streampipe' has no attribute {name!r}")
-    return getattr(import_module(f"streampipe.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # Type checkers would take it to mean that any name exists.
+
+    def __getattr__(name: str) -> Any:
+        if name == "ray":
+            return import_module("streampipe.ray")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'streampipe' has no attribute {name!r}")
+        return getattr(import_module(f"streampipe.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -4,13 +4,16 @@ import contextlib
 import os
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from streampipe.budgets.limits import STAGES, Budget, parse_budget
 from streampipe.cli import process
 from streampipe.errors import ConfigError, SourceError, bad_choice
-from streampipe.options.checks import from_mapping
+from streampipe.options.definition import from_mapping
+from streampipe.options.keywords import PipelineKeywords
 from streampipe.options.pipeline import Options
+from streampipe.options.signatures import documented
+from streampipe.options.source import Sources
 from streampipe.reporting.report import Report
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.events import Event
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
     from streampipe.frame import Batch
 
 
+@documented(PipelineKeywords, Options)
 class Pipeline:
     """Turns sources into batches of tensors. docs/python.md lists the options.
 
@@ -31,7 +35,7 @@ class Pipeline:
     ...         pipe.save(batch, model(batch.tensor))
     """
 
-    def __init__(self, source: Any, *, clock: Clock | None = None, **options: Any) -> None:
+    def __init__(self, source: Sources, *, clock: Clock | None = None, **options: Unpack[PipelineKeywords]) -> None:
         self.options = from_mapping(Options, options)
         entries = resolve(source, self.options)
         if all(entry.kind == "missing" for entry in entries):
@@ -47,12 +51,13 @@ class Pipeline:
         weakref.finalize(self, self._graph.abandon)
 
     @classmethod
-    def from_config(cls, path: str | os.PathLike[str], **options: Any) -> Self:
+    def from_config(cls, path: str | os.PathLike[str], **options: Unpack[PipelineKeywords]) -> Self:
         """Sources and options from a TOML file. Options given here win."""
         from streampipe.options.config_file import read_config
 
         sources, stored, _ = read_config(path)
-        return cls(sources, **(stored | options))
+        stored.update(options)
+        return cls(sources, **stored)
 
     def __enter__(self) -> Self:
         self._graph.start()
@@ -175,7 +180,7 @@ class Pipeline:
     def sources(self) -> list[str]:
         return list(self._graph.registry.playing)
 
-    def add(self, source: Any) -> list[str]:
+    def add(self, source: Sources) -> list[str]:
         """Add sources, also while running. Returns their names."""
         if self._graph.supervisor.stopping.is_set():
             raise ConfigError("this pipeline has ended, so no source can be added")

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,28 +12,24 @@ from streampipe.cli import options as flags
 from streampipe.cli.console import say
 from streampipe.errors import ConfigError
 from streampipe.options import checks
+from streampipe.options.definition import Tag
 
 
+@flags.with_options(Tag.CAPACITY)
 def capacity(
+    options: dict[str, Any],
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A clip from such a camera, or a URL that allows many connections.")
     ],
-    budgets: flags.Budgets = None,
     model: flags.Model = None,
-    fps: flags.Fps = None,
-    size: flags.Size = None,
-    batch_size: flags.BatchSize = None,
-    device: flags.Device = None,
-    decoder: flags.Decoder = None,
-    workers: flags.Workers = None,
     seconds: Annotated[float, typer.Option(help="The length of a trial. The last one runs four times as long.")] = 8.0,
     most: Annotated[int, typer.Option(help="Try no more cameras than this.")] = 1024,
     as_json: flags.Json = False,
 ) -> None:
     """Find how many such cameras this machine holds within a total budget (default: 100ms)."""
-    options = flags.given(locals())
     from streampipe.options.pipeline import Options
-    from streampipe.sources.resolve import Source, resolve
+    from streampipe.options.source import Source
+    from streampipe.sources.resolve import resolve
 
     checks.positive("seconds", seconds), checks.whole(1, 1024)("most", most)
     given = options.get("budgets", {})

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampipe.inference.models import Model
+from streampipe.options.source import Source
 from streampipe.pipeline import Pipeline
-from streampipe.sources.resolve import Source
 
 _WARM_UP_S = 2.0
 _MOST_LOST = 0.01

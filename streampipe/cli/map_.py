@@ -1,7 +1,7 @@
 """``streampipe map``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,34 +9,24 @@ from streampipe.cli import options as flags
 from streampipe.cli.console import progress_bar, say
 from streampipe.errors import SourceError
 from streampipe.options import checks
+from streampipe.options.definition import Tag
 
 
+@flags.with_options(Tag.MAP)
 def map_archive(
-    model: Annotated[
-        str, typer.Option(metavar="NAME", help="A torchvision detector, a Hugging Face ID, or module:function.")
-    ],
+    options: dict[str, Any],
+    model: Annotated[str, typer.Option(metavar="NAME", help=flags.MODEL_HELP)],
     output: Annotated[
         Path, typer.Option(metavar="DIR", help="For the Parquet files. Run again to go on where it stopped.")
     ],
     sources: flags.Sources = None,
     address: flags.Address = None,
     threshold: flags.Threshold = None,
-    fps: flags.Fps = None,
-    size: flags.Size = None,
-    fit: flags.Fit = None,
-    normalize: flags.Normalize = None,
-    batch_size: flags.BatchSize = None,
-    device: flags.Device = None,
-    start: flags.Start = None,
-    end: flags.End = None,
-    color_matrix: flags.ColorMatrix = None,
-    workers: Annotated[int | None, typer.Option(help="Cores for each task. [default: 1]")] = None,
     part_frames: Annotated[
         int, typer.Option(help="A file is cut at the first safe keyframe after this many frames.")
     ] = 600,
 ) -> None:
-    """Run a detector over an archive with Ray, and write Parquet."""
-    options = flags.given(locals() | {"output": None})
+    """Run a detector over an archive with Ray, and write Parquet. --workers is for each task, and 1 by default."""
     from streampipe.options.pipeline import Options
     from streampipe.ray import require_ray
     from streampipe.ray.cluster import connect

@@ -1,30 +1,23 @@
 """``streampipe pack``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from streampipe.cli import options as flags
 from streampipe.cli.console import progress_bar, say, with_progress
 from streampipe.errors import ConfigError
+from streampipe.options.definition import Tag
 
 
+@flags.with_options(Tag.PACK)
 def pack(
+    options: dict[str, Any],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The pack to make.")],
     sources: flags.Sources = None,
-    size: flags.Size = None,
-    fit: flags.Fit = None,
-    interpolation: flags.Interpolation = None,
-    antialias: flags.Antialias = None,
-    fps: flags.Fps = None,
-    start: flags.Start = None,
-    end: flags.End = None,
-    color_matrix: flags.ColorMatrix = None,
-    workers: flags.Workers = None,
 ) -> None:
     """Decode once: store resized uint8 frames in a form that NumPy can memory-map."""
-    options = flags.given(locals() | {"output": None})
     from streampipe.options.pipeline import Options
     from streampipe.sources.resolve import resolve
     from streampipe.storage.pack_format import check_free

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from streampipe.cli import options as flags
+from streampipe.options.definition import Tag
 from streampipe.runtime.text import printable
 
 
@@ -37,14 +38,13 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
     return {name: text for name, text in lines.items() if text}
 
 
+@flags.with_options(Tag.PROBE)
 def probe(
+    options: dict[str, Any],
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file, a folder, a URL or a camera.")],
-    color_matrix: flags.ColorMatrix = None,
-    transport: flags.Transport = None,
     as_json: flags.Json = False,
 ) -> None:
     """Say what a source is, and how it will be read."""
-    options = flags.given(locals())
     from streampipe.options.pipeline import Options
     from streampipe.sources.probing import examine
     from streampipe.sources.resolve import resolve

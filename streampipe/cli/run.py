@@ -14,7 +14,9 @@ from streampipe.cli import process
 from streampipe.cli.console import exit_code, progress_bar, say, show_logs, with_progress
 from streampipe.errors import ConfigError, StreamPipeError
 from streampipe.options import checks
-from streampipe.options.pipeline import Grid, Options
+from streampipe.options.definition import Tag, from_mapping
+from streampipe.options.grid import Grid
+from streampipe.options.pipeline import Options
 from streampipe.reporting.report import Report, check_report_path
 from streampipe.storage import files
 
@@ -24,60 +26,21 @@ if TYPE_CHECKING:
 _CONTACT_SHEET = Grid(tile=320, every_s=1)
 
 
+@flags.with_options(Tag.RUN)
 def run(
+    options: dict[str, Any],
     sources: flags.Sources = None,
-    fps: flags.Fps = None,
-    realtime: Annotated[
-        bool | None,
-        typer.Option("--realtime/--no-realtime", help="Pace files on the clock. --fps implies it.", show_default=False),
-    ] = None,
-    size: flags.Size = None,
-    batch_size: flags.BatchSize = None,
-    device: flags.Device = None,
-    budgets: flags.Budgets = None,
-    output: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="DIR|FILE", help="A folder for grids, or NAME.mp4, NAME.jsonl or NAME.jpg. May be repeated."
-        ),
-    ] = None,
-    reports: flags.ReportPaths = None,
-    duration: Annotated[float | None, typer.Option(metavar="SECONDS", help="Stop after this long.")] = None,
-    model: flags.Model = None,
-    threshold: flags.Threshold = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Sources and options. Flags win over it.")
     ] = None,
+    model: flags.Model = None,
+    threshold: flags.Threshold = None,
+    reports: flags.ReportPaths = None,
     as_json: flags.Json = False,
-    loop: Annotated[bool | None, typer.Option("--loop", help="Play files as endless cameras.")] = None,
-    live: Annotated[
-        bool | None,
-        typer.Option(
-            "--live/--no-live", help="Say whether a pipe, a web address or a file is a camera.", show_default=False
-        ),
-    ] = None,
-    start: flags.Start = None,
-    end: flags.End = None,
-    fit: flags.Fit = None,
-    interpolation: flags.Interpolation = None,
-    antialias: flags.Antialias = None,
-    normalize: flags.Normalize = None,
-    dtype: flags.Dtype = None,
-    layout: flags.Layout = None,
-    channels: flags.Channels = None,
-    color_matrix: flags.ColorMatrix = None,
-    transport: flags.Transport = None,
-    decoder: flags.Decoder = None,
-    workers: flags.Workers = None,
-    cache: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Keep resized frames here, to decode each file once.")
-    ] = None,
-    trace: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a trace for Perfetto.")] = None,
-    serve: Annotated[str | None, typer.Option(metavar="[HOST:]PORT", help="Serve metrics and a live view.")] = None,
     address: flags.Address = None,
 ) -> int:
-    """Turn sources into tensors, and report where the time and the frames went."""
-    options = flags.given(locals())
+    """Turn sources into tensors, and report where the time and the frames went. --fps implies --realtime."""
+    has_fps_flag = "fps" in options
     own: dict[str, Any] = {}
     from streampipe.options.config_file import read_config
     from streampipe.sources.resolve import resolve
@@ -91,22 +54,17 @@ def run(
             | options
             | {"budgets": parse_budgets(stored.get("budgets", {}), own_stages=False) | options.get("budgets", {})}
         )
-    if fps is not None and "realtime" not in options:
+    if implies_realtime := has_fps_flag and "realtime" not in options:
         options["realtime"] = True
     options = {"grid": _CONTACT_SHEET, "token": os.environ.get("STREAMPIPE_TOKEN")} | options
-    entries = resolve(named, checks.from_mapping(Options, options))
+    entries = resolve(named, from_mapping(Options, options))
     reports = reports or ([checks.path("report", own["report"])] if "report" in own else [])
     for path in reports:
         check_report_path(path)
         files.make_folder(path.parent)
     if all(entry.kind == "missing" for entry in entries):
         return _conclude(*_unstarted(entries), reports, as_json)
-    if (
-        fps is not None
-        and realtime is None
-        and options["realtime"]
-        and any(entry.kind != "camera" for entry in entries)
-    ):
+    if implies_realtime and any(entry.kind != "camera" for entry in entries):
         say("--fps implies --realtime: files play at their own speed. Add --no-realtime for full speed.", "note")
 
     show_logs()

@@ -14,7 +14,7 @@ from PIL import Image
 
 from streampipe.errors import ConfigError, bad_choice
 from streampipe.frame import Batch
-from streampipe.options.pipeline import TensorOptions
+from streampipe.options.tensor import TensorOptions
 from streampipe.pipeline import Pipeline
 from streampipe.preprocess.devices import resolve_device
 from streampipe.training.single import Preprocess

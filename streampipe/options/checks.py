@@ -1,54 +1,35 @@
 """Checks for option values. Each takes the option's name and what the user gave, and returns the value to keep."""
 
-import dataclasses
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, get_args
 
 from streampipe.errors import ConfigError, bad_choice
-
-Check = Callable[[str, Any], Any]
-T = TypeVar("T")
+from streampipe.options.definition import Check
 
 
-def option(default: Any, check: Check) -> Any:
-    """A dataclass field with its check. ``None`` is valid where it is the default."""
-    return dataclasses.field(default=default, metadata={"check": check})
+class OneOf:
+    """One of the values of a ``Literal`` type, in any case. ``aliases`` are other spellings."""
 
+    def __init__(self, literal: Any, **aliases: str) -> None:
+        self.choices: tuple[str, ...] = get_args(literal)
+        self._aliases = aliases
 
-class Checked:
-    """A frozen dataclass whose ``option`` fields are checked when it is made."""
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):  # type: ignore[arg-type]
-            value = getattr(self, field.name)
-            if "check" in field.metadata and not (value is None and field.default is None):
-                object.__setattr__(self, field.name, field.metadata["check"](field.name, value))
-
-
-def from_mapping(kind: type[T], values: Mapping[str, Any], what: str = "option") -> T:
-    """``kind(**values)``, with a suggestion for a misspelt name."""
-    names = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    for name in values:
-        if name not in names:
-            raise bad_choice(what, name, names)
-    return kind(**values)
-
-
-def one_of(*choices: str, **aliases: str) -> Check:
-    def check(name: str, value: Any) -> str:
+    def __call__(self, name: str, value: Any) -> str:
         text = str(value).lower().removeprefix("torch.")
-        if (choice := aliases.get(text, text)) not in choices:
-            raise bad_choice(name, value, choices)
+        if (choice := self._aliases.get(text, text)) not in self.choices:
+            raise bad_choice(name, value, self.choices)
         return choice
 
-    return check
+
+def text(_name: str, value: Any) -> str:
+    return str(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def boolean(name: str, value: Any) -> bool:
     if value not in (True, False):
         raise ConfigError(f"{name} must be true or false, not {value!r}")
     return bool(value)

@@ -9,15 +9,15 @@ from typing import Any
 
 from streampipe.errors import ConfigError, bad_choice
 from streampipe.options import urls
-from streampipe.options.checks import from_mapping
+from streampipe.options.definition import Tag, definitions, from_mapping
 from streampipe.options.pipeline import Options
-from streampipe.sources.resolve import Source
+from streampipe.options.source import Source
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_NOT_IN_FILES = ("transform", "on_event")
 _COMMAND_KEYS = ("model", "threshold", "report")  # for ``streampipe run``; Python passes over them
-_KEYS = ["sources", *(name for name in Options.__dataclass_fields__ if name not in _NOT_IN_FILES), *_COMMAND_KEYS]
-_PATH_KEYS = ("output", "cache", "trace", "report")
+_OPTIONS = [name for name, option in definitions(Options).items() if Tag.NOT_IN_CONFIG not in option.tags]
+_KEYS = ["sources", *_OPTIONS, *_COMMAND_KEYS]
+_PATH_KEYS = [*definitions(Options, Tag.PATH), "report"]
 
 
 def _expanded(value: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import torch
 
 from streampipe.frame import Batch, Frame
-from streampipe.options.pipeline import TensorOptions
 from streampipe.options.style import Style
+from streampipe.options.tensor import TensorOptions
 from streampipe.picture import Format, Picture
 from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
@@ -42,8 +42,7 @@ class Fitter:
         self._options = options
         self.layout = lru_cache(maxsize=256)(self._layout)
         self.dtype = options.dtype
-        # All that decides what a cache holds.
-        self.key = repr((options.size, options.fit, options.interpolation, options.antialias, options.channels))
+        self.key = ""  # what decides the resized pixels, beyond the options themselves
 
     def _layout(self, form: Format, region: Region | None) -> TensorFit:
         placement, style = self._fit(form, region)

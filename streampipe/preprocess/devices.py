@@ -6,7 +6,8 @@ import torch
 
 from streampipe.budgets.meter import Meter
 from streampipe.errors import ConfigError
-from streampipe.options.pipeline import Options, TensorOptions
+from streampipe.options.pipeline import Options
+from streampipe.options.tensor import TensorOptions
 from streampipe.preprocess.buffers import CpuPreprocessor, Fitter, Preprocessor
 from streampipe.runtime.clock import Clock
 from streampipe.sources.context import Decoders

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from streampipe.errors import BudgetExceeded, ConfigError, SourceError, StreamPipeError
+from streampipe.options.definition import Tag, definitions
+from streampipe.options.pipeline import Options
 from streampipe.ray.cluster import connect
 from streampipe.reporting.merge import merge
 from streampipe.reporting.report import Report
@@ -41,7 +43,8 @@ class _CameraActor:
 
         try:
             model, options = prepare(name, threshold, options)
-            self._pipe = Pipeline(entries, **options | {"connect_timeout": None})  # Other actors' cameras may be up.
+            options["connect_timeout"] = None  # Other actors' cameras may be up.
+            self._pipe = Pipeline(entries, **options)
             with self._pipe as pipe:
                 consume(pipe, () if self._stopping else pipe, model)
         except Exception as error:
@@ -156,7 +159,7 @@ class _Fleet:
 def run_fleet(
     entries: list[ResolvedSource], options: dict[str, Any], model: str | None, threshold: float | None, address: str
 ) -> tuple[Report, BaseException | None]:
-    if wrong := [name for name in ("serve", "trace") if options.get(name)]:
+    if wrong := [name for name in definitions(Options, Tag.NOT_IN_FLEET) if options.get(name)]:
         raise ConfigError(f"{wrong[0]} works in one process, so not with --address")
     ray = connect(address)
     from streampipe.ray.storage import absolute

@@ -11,11 +11,12 @@ import pyarrow
 import pyarrow.parquet
 
 from streampipe.errors import ConfigError
+from streampipe.options.source import shown
 from streampipe.ray.storage import state_of
 from streampipe.runtime.text import encodable
 from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.lines import record
-from streampipe.sources.resolve import ResolvedSource, shown
+from streampipe.sources.resolve import ResolvedSource
 from streampipe.storage import files
 
 VERSION = 1

@@ -16,7 +16,7 @@ import torch
 
 from streampipe.errors import SourceError, StreamPipeError
 from streampipe.inference.models import THRESHOLD, Model, prepare
-from streampipe.options.checks import from_mapping
+from streampipe.options.definition import Tag, from_mapping
 from streampipe.options.pipeline import Options
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
@@ -25,20 +25,6 @@ from streampipe.ray.storage import cut, opened
 from streampipe.saving.annotations import annotate
 from streampipe.sources.resolve import ResolvedSource
 
-_CHANGE_ROWS = (
-    "size",
-    "fit",
-    "interpolation",
-    "antialias",
-    "normalize",
-    "dtype",
-    "layout",
-    "channels",
-    "fps",
-    "start",
-    "end",
-    "color_matrix",
-)
 _RETRIES = 8  # by Ray, after a worker or a node has died
 
 
@@ -53,13 +39,12 @@ class MapJob:
         return frames >= self.part_frames
 
     def settings(self) -> dict[str, Any]:
-        described = from_mapping(Options, self.options).describe()
         own = {
             "model": self.model,
             "threshold": THRESHOLD if self.threshold is None else self.threshold,
             "part_frames": self.part_frames,
         }
-        return own | {name: described[name] for name in _CHANGE_ROWS}
+        return own | from_mapping(Options, self.options).recorded_by(Tag.MAP)
 
 
 @dataclass

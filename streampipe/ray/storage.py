@@ -18,9 +18,10 @@ from streampipe.decode.container import open_video
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options import urls
 from streampipe.options.pipeline import Options
+from streampipe.options.source import Source
 from streampipe.sources.file.planner import Planner
 from streampipe.sources.file.shards import RangeShard, cut_video
-from streampipe.sources.resolve import CAMERA_SCHEMES, WEB_SCHEMES, ResolvedSource, Source, collection, resolve
+from streampipe.sources.resolve import CAMERA_SCHEMES, WEB_SCHEMES, ResolvedSource, collection, resolve
 
 _READ_BYTES = 4 << 20
 

@@ -17,3 +17,8 @@ def file_stem(text: str) -> str:
 def encodable(value: object) -> str:
     """For UTF-8, which has no place for a file name's undecodable bytes."""
     return str(value).encode(errors="replace").decode()
+
+
+def name_of(code: object) -> str:
+    """A user's function by its own name, and an object by its class's."""
+    return getattr(code, "__name__", type(code).__name__)

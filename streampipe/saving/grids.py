@@ -11,7 +11,7 @@ import torch
 import torchvision.utils
 
 from streampipe.frame import Frame
-from streampipe.options.pipeline import Grid
+from streampipe.options.grid import Grid
 from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import AnnotatedFrame

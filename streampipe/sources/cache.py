@@ -12,6 +12,7 @@ from pathlib import Path
 from streampipe import __version__
 from streampipe.decode.images import read_image
 from streampipe.errors import OutputError, SourceError
+from streampipe.options.definition import Tag, definitions
 from streampipe.options.pipeline import Options
 from streampipe.options.style import Style
 from streampipe.picture import Format, Picture
@@ -128,9 +129,13 @@ class Cache:
         return _Fitted(stored, stored_format(*size, stored.format.components), original, path)
 
     def _key(self, entry: ResolvedSource) -> str:
-        options, source = self._options, entry.source
-        chosen = options.start, options.end, options.color_matrix, source.fps, source.roi, entry.part
-        return _digest(__version__, self._content(entry.images or (entry.location,)), self._fitter.key, chosen)
+        chosen = [
+            getattr(holder, name)
+            for holder in (self._options, entry.source)
+            for name in definitions(holder, Tag.FRAMES)
+        ]
+        content = self._content(entry.images or (entry.location,))
+        return _digest(__version__, content, self._fitter.key, chosen, entry.part)
 
     def _content(self, paths: tuple[Path, ...]) -> str:
         """Hashed once for each state of the files. A change of content always changes ``st_ctime``."""

@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 from streampipe.errors import ConfigError
-from streampipe.options.checks import one_of
+from streampipe.options.checks import OneOf
 
+_Order = Literal["rgb", "bgr"]
 PushedPicture = tuple[Any, float | None]  # a picture, and its time if the application gave one
 
 
@@ -16,8 +17,8 @@ class PushSource:
     ``push`` never waits. As with a camera, the newest frames win.
     """
 
-    def __init__(self, order: str = "rgb") -> None:
-        self._order = one_of("rgb", "bgr")("order", order)
+    def __init__(self, order: _Order = "rgb") -> None:
+        self._order = OneOf(_Order)("order", order)
         self._lock = threading.Lock()
         self._closed = False
         self._receive: Callable[[PushedPicture | None], None] | None = None

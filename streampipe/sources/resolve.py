@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from streampipe.errors import ConfigError, SourceError, bad_choice
-from streampipe.options import checks, urls
-from streampipe.options.checks import Checked, from_mapping, one_of, option
-from streampipe.options.pipeline import TRANSPORTS, Options
+from streampipe.options import urls
+from streampipe.options.definition import from_mapping
+from streampipe.options.pipeline import Options
+from streampipe.options.source import Source, shown
 from streampipe.sources.push import PushSource
 from streampipe.storage.pack_format import MANIFEST, read_manifest
 
@@ -31,23 +32,6 @@ WEB_SCHEMES = ("http", "https")
 
 # A "stream" (a pipe, or a web address that names no file) is found to be a file or a camera once it is open.
 Kind = Literal["video", "images", "pack", "camera", "stream", "push", "missing"]
-
-
-@dataclass(frozen=True, repr=False)
-class Source(Checked):
-    """A source with settings of its own. Those left out follow the pipeline's options."""
-
-    location: Any
-    name: str | None = option(None, lambda _, value: str(value))
-    fps: float | None = option(None, checks.positive)
-    priority: int = option(0, checks.whole(-1000, 1000))  # Under ``degrade``, lower ones shed load first.
-    roi: tuple[int, int, int, int] | None = option(None, checks.region)
-    live: bool | None = option(None, checks.flag)
-    loop: bool | None = option(None, checks.flag)
-    transport: str | None = option(None, one_of(*TRANSPORTS))
-
-    def __repr__(self) -> str:
-        return f"Source({shown(self.location)!r}, name={self.name!r})"
 
 
 @dataclass(frozen=True)
@@ -88,17 +72,6 @@ class ResolvedSource:
     def check_found(self) -> None:
         if self.kind == "missing":
             raise SourceError(self.complaint)
-
-
-def shown(location: Any) -> str:
-    if isinstance(location, PushSource):
-        return "push"
-    if isinstance(location, list | tuple):
-        return f"{len(location)} sources"
-    text = str(getattr(location, "name", location) if hasattr(location, "read") else location)
-    if text == "-":
-        return "stdin"
-    return urls.redacted(text) if urls.scheme_of(text) else re.sub(r"[^/\\]*:[^/\\]*@(?=[\w.-]+[:/])", "", text)
 
 
 def _natural(path: Path) -> list[Any]:

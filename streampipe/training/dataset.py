@@ -6,13 +6,16 @@ import os
 import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options.checks import whole
-from streampipe.options.pipeline import for_dataset
+from streampipe.options.keywords import DatasetKeywords
+from streampipe.options.pipeline import Options, for_dataset
+from streampipe.options.signatures import documented
+from streampipe.options.source import Sources
 from streampipe.pipeline import Pipeline
 from streampipe.runtime.cores import usable_cores
 from streampipe.sources.file.shards import RoundRobinShard
@@ -48,21 +51,22 @@ def _share(entries: list[ResolvedSource], sizes: list[int], shard: int, shards: 
     return mine
 
 
+@documented(DatasetKeywords, Options)
 class FrameDataset(torch.utils.data.IterableDataset[Sample]):
     """Dicts of ``image``, ``source``, ``index`` and ``time_s``: every frame once an epoch, across workers and ranks.
 
     ``shuffle`` mixes the order of the files, and the frames within a buffer; a number sets that buffer's length.
-    ``rank`` and ``world_size`` default to those of ``torch.distributed``. The other options are ``Pipeline``'s.
+    ``rank`` and ``world_size`` default to those of ``torch.distributed``.
     """
 
     def __init__(
         self,
-        sources: Any,
+        sources: Sources,
         *,
         shuffle: bool | int = False,
         rank: int | None = None,
         world_size: int | None = None,
-        **options: Any,
+        **options: Unpack[DatasetKeywords],
     ) -> None:
         self._entries = resolve(sources, for_dataset(options, "FrameDataset"))
         self._options = options

@@ -4,19 +4,22 @@ import os
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import torch
 
 from streampipe.errors import SourceError
 from streampipe.frame import Batch
+from streampipe.options.definition import Tag
+from streampipe.options.keywords import TensorKeywords
+from streampipe.options.signatures import documented
+from streampipe.options.tensor import TensorOptions
 from streampipe.pipeline import Pipeline
 from streampipe.sources.packs import stored_picture
 from streampipe.storage.pack_format import PackReader, PackWriter, check_free
 from streampipe.training.single import Preprocess
 
 STORED: dict[str, Any] = {"dtype": "uint8", "layout": "hwc", "batch_size": 8, "pin_memory": False}
-_RECORDED = ("size", "fit", "interpolation", "antialias", "fps", "start", "end")
 
 
 def write_pack(pipe: Pipeline, batches: Iterable[Batch], folder: Path) -> None:
@@ -34,24 +37,25 @@ def write_pack(pipe: Pipeline, batches: Iterable[Batch], folder: Path) -> None:
         except SourceError as error:
             failure = error
         if len(writer):
-            options = pipe.options.describe()
-            writer.commit({"options": {name: options[name] for name in _RECORDED}})
+            writer.commit({"options": pipe.options.recorded_by(Tag.PACK)})
         if failure or not len(writer):
             raise failure or SourceError(f"{folder}: no frames were chosen, so no pack was made")
     finally:
         writer.discard()
 
 
+@documented(TensorKeywords, TensorOptions, size=None)
 class Pack(torch.utils.data.Dataset[dict[str, Any]]):
     """``Pack(folder)[i]`` is a dict of ``image``, ``source``, ``index`` and ``time_s``.
 
     The options are ``Preprocess``'s, except that ``size`` defaults to the stored size.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], **options: Any) -> None:
+    def __init__(self, folder: str | os.PathLike[str], **options: Unpack[TensorKeywords]) -> None:
         self._folder, self._options = Path(folder), options
         self._reader = PackReader(self._folder)
-        self._preprocess = Preprocess(**({"size": None} | options))
+        options.setdefault("size", None)
+        self._preprocess = Preprocess(**options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Pack, **self._options), (self._folder,)

@@ -2,7 +2,7 @@
 
 import itertools
 from functools import partial
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -10,8 +10,10 @@ from PIL import Image
 
 from streampipe.errors import ConfigError
 from streampipe.frame import Batch
-from streampipe.options.checks import from_mapping
-from streampipe.options.pipeline import TensorOptions
+from streampipe.options.definition import from_mapping
+from streampipe.options.keywords import TensorKeywords
+from streampipe.options.signatures import documented
+from streampipe.options.tensor import TensorOptions
 from streampipe.picture import Picture
 from streampipe.preprocess.arrays import from_array, from_planar
 from streampipe.preprocess.buffers import Preprocessor
@@ -51,13 +53,14 @@ def _picture(image: Any) -> Picture:
     return from_array(array)
 
 
+@documented(TensorKeywords, TensorOptions)
 class Preprocess:
     """A callable with the pipeline's options and kernels, and no threads. Channels are in RGB order.
 
     One picture gives one tensor; a batch or a list gives a batch.
     """
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, **options: Unpack[TensorKeywords]) -> None:
         self.options = from_mapping(TensorOptions, options)
         self._given = options
         self._preprocessor: Preprocessor = make_preprocessor(self.options, None)

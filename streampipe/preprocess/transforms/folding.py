@@ -9,8 +9,8 @@ import torch
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from streampipe.options.pipeline import TensorOptions
 from streampipe.options.style import NORMALIZATIONS, MeanStd, Style
+from streampipe.options.tensor import TensorOptions
 from streampipe.picture import Format
 from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.geometry import Axis, Placement, Region, window_of
@@ -25,10 +25,6 @@ _FLOATS = {torch.float32: "float32", torch.float16: "float16", torch.bfloat16: "
 def own_name(step: Transform) -> str | None:
     """The class's name, if it is torchvision's own. A subclass may do anything."""
     return type(step).__name__ if type(step).__module__.startswith("torchvision.transforms") else None
-
-
-def name_of(step: Transform) -> str:
-    return getattr(step, "__name__", type(step).__name__)
 
 
 def flattened(transform: Any) -> list[Transform]:

@@ -17,9 +17,10 @@ from streampipe.picture import Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.pool import Pool
-from streampipe.preprocess.transforms.folding import ChainFitter, Transform, name_of, own_name
+from streampipe.preprocess.transforms.folding import ChainFitter, Transform, own_name
 from streampipe.preprocess.transforms.seeding import OwnGenerator
 from streampipe.runtime.state import Item, SourceState
+from streampipe.runtime.text import name_of
 
 _KEEP_PIXELS_IN_PLACE = frozenset(
     [

@@ -1,0 +1,124 @@
+"""The options as editors and type checkers see them: what a user may pass, before it is checked and normalized.
+
+Defaults, checks and tags are in ``tensor.py`` and ``pipeline.py``. tests/options holds the two sides together.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict, Union
+
+from streampipe.budgets.limits import Budget
+from streampipe.runtime.events import Event
+
+if TYPE_CHECKING:
+    import torch
+
+    from streampipe.frame import Frame
+    from streampipe.inference.result import Result
+    from streampipe.options.grid import Grid
+
+Fit = Literal["letterbox", "stretch", "crop"]
+Interpolation = Literal["bilinear", "nearest", "bicubic", "lanczos", "area"]
+Normalize = Literal["unit", "imagenet", "symmetric", "none"]
+Dtype = Literal["float32", "float16", "bfloat16", "uint8"]
+Layout = Literal["chw", "hwc"]
+Channels = Literal["rgb", "bgr", "grey", "stored"]
+Device = Literal[
+    "cpu", "auto", "mps", "cuda", "cuda:0", "cuda:1", "cuda:2", "cuda:3", "cuda:4", "cuda:5", "cuda:6", "cuda:7"
+]
+Decoder = Literal["auto", "cpu", "nvdec"]
+ColorMatrix = Literal["bt601", "bt709", "bt2020"]
+Transport = Literal["tcp", "udp"]
+StrPath = str | PathLike[str]
+
+
+class Writer(Protocol):
+    """An output of your own. If it also has ``close()``, that is called when the pipeline has closed."""
+
+    def write(self, frame: "Frame", result: "Result", /) -> object: ...
+
+
+Output = StrPath | Writer | Callable[["Frame", "Result"], object]
+
+
+class TensorKeywords(TypedDict, total=False):
+    """What ``Preprocess`` and ``Pack`` take."""
+
+    size: int | tuple[int, int] | None
+    """The tensor's size: a square's side, its height and width, or none for the picture's own."""
+    fit: Fit
+    """Pad with grey, stretch, or cut the centre to reach that size."""
+    interpolation: Interpolation
+    """The resize filter."""
+    antialias: bool
+    """Filter as torchvision and Pillow do, rather than as OpenCV does."""
+    normalize: Normalize | tuple[float | Sequence[float], float | Sequence[float]]
+    """unit (0..1), imagenet, symmetric (-1..1) or none (0..255); in Python also (mean, std)."""
+    dtype: Union[Dtype, "torch.dtype"]
+    """The tensor's type. uint8 is not scaled."""
+    layout: Layout
+    """Channels first or last."""
+    channels: Channels
+    """The channels and their order. stored keeps alpha or depth."""
+    transform: Callable[[Any], Any] | None
+    """A torchvision chain or any callable, in place of the options from size to layout."""
+    seed: int | None
+    """Makes random transforms repeat."""
+    device: Union[Device, "torch.device"]
+    """Where tensors are made: cpu, cuda, cuda:N, mps or auto."""
+    pin_memory: bool | None
+    """Pin batches in memory. By default they are, where there is CUDA."""
+
+
+class DatasetKeywords(TensorKeywords, total=False):
+    """What ``FrameDataset`` and ``read_video`` take."""
+
+    decoder: Decoder
+    """What decodes video for a GPU."""
+    workers: int | None
+    """The cores to use. By default, all that the process may."""
+    fps: float | None
+    """At most this many frames per second of video."""
+    start: float
+    """Begin at this video time, in seconds."""
+    end: float | None
+    """Stop before this video time, in seconds."""
+    color_matrix: ColorMatrix | None
+    """The YUV matrix, in place of the file's own."""
+    transport: Transport
+    """What carries RTSP."""
+    connect_timeout: float | None
+    """Fail if no source has connected after this many seconds. 0 waits for ever."""
+    budgets: Mapping[str, str | Budget] | Sequence[str] | None
+    """Latency budgets by stage, such as 100ms:drop for total. The actions are warn, drop, degrade, fail."""
+    grid: Union["Grid", Mapping[str, Any], int]
+    """How saved grids look."""
+    cache: StrPath | None
+    """Keep resized frames here, to decode each file once."""
+    cache_gb: float
+    """The cache's size, in gigabytes."""
+    token: str | None
+    """What requests to the live view must carry."""
+    on_event: Callable[[Event], object] | None
+    """Called with each event, on a thread that no frame waits for."""
+
+
+class PipelineKeywords(DatasetKeywords, total=False):
+    """What ``Pipeline`` takes."""
+
+    batch_size: int
+    """Frames in a batch."""
+    realtime: bool
+    """Pace files on the clock."""
+    loop: bool
+    """Play files as endless cameras."""
+    live: bool | None
+    """Say whether a pipe, a web address or a file is a camera."""
+    duration: float | None
+    """Stop after this many seconds on the clock."""
+    output: Output | Sequence[Output] | None
+    """Where frames are saved: a folder for grids, NAME.mp4, NAME.jsonl or NAME.jpg; in Python also your own code."""
+    trace: StrPath | None
+    """Write a trace for Perfetto to this file."""
+    serve: int | str | tuple[str, int] | None
+    """Serve metrics and a live view on this port."""
