@@ -8,6 +8,7 @@ from streampipe.errors import BudgetExceeded, ConfigError, OutputError, SourceEr
 
 if TYPE_CHECKING:
     from streampipe.frame import Batch, Frame
+    from streampipe.inference.result import Result
     from streampipe.options.grid import Grid
     from streampipe.options.source import Source
     from streampipe.pipeline import Pipeline
@@ -32,6 +33,7 @@ _HOMES = {
     "Preprocess": "training.single",
     "PushSource": "sources.push",
     "Report": "reporting.report",
+    "Result": "inference.result",
     "Source": "options.source",
 }
 
@@ -50,6 +52,7 @@ __all__ = [
     "Preprocess",
     "PushSource",
     "Report",
+    "Result",
     "Source",
     "SourceError",
     "StreamPipeError",

@@ -1,5 +1,6 @@
 """A decoded picture: the decoder's own planes, and how to read and show them."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -72,13 +73,20 @@ class Format(NamedTuple):
 class Picture:
     """Planes of ``format.shapes``, whose rows may be padded: NumPy arrays, or CUDA tensors if the GPU decoded them."""
 
-    __slots__ = "_planes", "format", "nbytes", "path"
+    __slots__ = "_planes", "decode_again", "format", "nbytes", "path"
     fitted: "Picture | None" = None  # what the tensor shows of it, already resized, where a cache has that
 
     def __init__(self, planes: tuple[Any, ...], form: Format) -> None:
         self._planes, self.format = planes, form
         self.nbytes: int = sum(plane.nbytes for plane in planes)
         self.path: Path | None = None  # of a still image
+        self.decode_again: Callable[[], Picture] | None = None  # If set, the planes go once the tensor is made.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy has plain arrays of its own, wherever this one's planes are."""
+        whole = self.whole()
+        planes = tuple(plane if hasattr(plane, "ctypes") else plane.cpu().numpy() for plane in whole.planes)
+        return _restored, (planes, whole.format, self.path)
 
     @property
     def planes(self) -> tuple[Any, ...]:
@@ -93,3 +101,25 @@ class Picture:
         if not hasattr(self._planes[0], "ctypes"):
             return None
         return tuple(number for plane in self._planes for number in (plane.ctypes.data, plane.strides[0]))
+
+
+class DeferredPicture(Picture):
+    """A picture whose full-size planes are fetched only if someone asks for them."""
+
+    __slots__ = "_fetch", "fitted"
+
+    def __init__(
+        self, form: Format, fetch: Callable[[], Picture], path: Path | None, fitted: Picture | None = None
+    ) -> None:
+        super().__init__((), form)
+        self._fetch, self.path, self.fitted = fetch, path, fitted
+        self.nbytes = fitted.nbytes if fitted else 0
+
+    def whole(self) -> Picture:
+        return self._fetch()
+
+
+def _restored(planes: tuple[Any, ...], form: Format, path: Path | None) -> Picture:
+    picture = Picture(tuple(plane if plane.flags.c_contiguous else plane.copy("C") for plane in planes), form)
+    picture.path = path
+    return picture

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import sys
+import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from streampipe.budgets.limits import STAGES, Budget, parse_budget
-from streampipe.cli import process
 from streampipe.errors import ConfigError, SourceError, bad_choice
 from streampipe.options.definition import from_mapping
 from streampipe.options.keywords import PipelineKeywords
@@ -18,37 +20,56 @@ from streampipe.reporting.report import Report
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.events import Event
 from streampipe.runtime.state import SourceState
+from streampipe.runtime.supervisor import Phase, Supervisor
 from streampipe.sources.resolve import resolve
 
 if TYPE_CHECKING:
     import asyncio
 
     from streampipe.frame import Batch
+    from streampipe.graph import Graph
+
+
+def _is_in_event_loop() -> bool:
+    return "asyncio" in sys.modules and sys.modules["asyncio"]._get_running_loop() is not None
+
+
+def _load_if_alive(pipeline: "weakref.ref[Pipeline]") -> None:
+    if alive := pipeline():
+        alive._load()
 
 
 @documented(PipelineKeywords, Options)
 class Pipeline:
-    """Turns sources into batches of tensors. docs/python.md lists the options.
+    """Turns sources into batches of tensors, once.
 
     >>> with Pipeline("camera.mp4", size=640, batch_size=4, output="out/") as pipe:  # doctest: +SKIP
     ...     for batch in pipe:
     ...         pipe.save(batch, model(batch.tensor))
+
+    ``source`` is a path, a folder, a glob, a URL, a camera's number, a file object, a ``PushSource``, an iterable of
+    pictures or a ``Source``; or a list of those, or a dict of them by name.
     """
 
     def __init__(self, source: Sources, *, clock: Clock | None = None, **options: Unpack[PipelineKeywords]) -> None:
         self.options = from_mapping(Options, options)
-        entries = resolve(source, self.options)
-        if all(entry.kind == "missing" for entry in entries):
-            raise SourceError("; ".join(entry.complaint for entry in entries))
-        with process.loading():  # only now: a mistake above should not wait for torch
-            from streampipe.graph import Graph
-
-            self._graph = Graph(self.options, clock or Clock())
-        self._graph.registry.add(entries)
-        self._entered = self._closed_early = self._ended = False
+        self._first_sources = resolve(source, self.options)
+        if all(complaints := [each.complaint or "" for each in self._first_sources]):
+            raise SourceError("; ".join(complaints))
+        self._supervisor, self._clock = Supervisor(), clock or Clock()
+        self._loaded: Graph | None = None
+        self._load_lock = threading.Lock()
+        self._in_with = self._is_used_up = False
+        self._consumer: threading.Thread | None = None  # the thread that iterates, to which failures belong
         self._stages_used = set(STAGES)
         self._awaited: asyncio.Future[Batch | None] | None = None
-        weakref.finalize(self, self._graph.abandon)
+        if self.options.on_event:
+            self.subscribe(self.options.on_event)
+        for each in self._first_sources:
+            each.reserve(partial(_load_if_alive, weakref.ref(self)))
+        if not _is_in_event_loop():  # There, loading is left to first use, which ``async with`` does on a thread.
+            self._load()
+        weakref.finalize(self, self._supervisor.abandon)
 
     @classmethod
     def from_config(cls, path: str | os.PathLike[str], **options: Unpack[PipelineKeywords]) -> Self:
@@ -59,30 +80,90 @@ class Pipeline:
         stored.update(options)
         return cls(sources, **stored)
 
+    @property
+    def _graph(self) -> "Graph":
+        return self._loaded or self._load()
+
+    def _load(self) -> "Graph":
+        """Import torch and load the kernels, which takes seconds. A mistake in the arguments does not wait for it."""
+        with self._load_lock:
+            if self._loaded is None:
+                from streampipe.graph import Graph
+
+                graph = Graph(self.options, self._supervisor, self._clock)
+                graph.sources.add(self._first_sources)
+                self._loaded = self._supervisor.graph = graph
+            return self._loaded
+
+    # Starting and stopping.
+
     def __enter__(self) -> Self:
-        self._graph.start()
-        self._entered = True
+        self._check_usable(is_new_use=True)
+        self._load()
+        self._in_with = self._supervisor.is_held = True
+        self._consumer = threading.current_thread()
+        try:
+            self._supervisor.start()
+        except BaseException:
+            self._let_go()
+            raise
         return self
 
-    def __exit__(self, kind: object, *_: object) -> None:
-        self._entered = False
-        if kind is None:
-            self.close()
-        else:  # The caller's own exception is the one to see.
-            self._graph.close()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self._let_go()
+            failure = self._supervisor.take_failure()
+        finally:
+            self._in_with = False
+        if failure and error is None:
+            raise failure
+        if failure and error:  # The caller's own exception is the one to see.
+            error.add_note(f"The pipeline also failed, with {failure!r}")
+
+    def close(self) -> None:
+        """Stop every thread and finish all writes. A batch that was delivered can still be saved afterwards.
+
+        Any thread may call it, any number of times, also in a callback or a signal handler. Where it cannot wait, as
+        on one of the pipeline's own threads, it only asks for the stop.
+        """
+        self._supervisor.close()
+        consumer = self._consumer
+        is_owed_elsewhere = (
+            consumer not in (None, threading.current_thread())
+            and consumer.is_alive()
+            and (self._in_with or not self._is_used_up)
+        )
+        if not is_owed_elsewhere and not self._supervisor.is_inside:
+            self._supervisor.raise_failure()
+
+    def _let_go(self) -> None:
+        """The with block or the loop is over."""
+        self._is_used_up, self._supervisor.is_held = True, False
+        self._supervisor.close()
+        if self._supervisor.has_closed_here:
+            self._supervisor.call(self._graph.saver.close_sinks)
+
+    def _check_usable(self, *, is_new_use: bool = False) -> None:
+        self._supervisor.check_process()
+        if self._is_used_up or (is_new_use and self._supervisor.is_closing and not self._in_with):
+            raise ConfigError(
+                "this pipeline has finished, and runs only once: make a new one. "
+                "To leave its loop and go on later, use it in a with block"
+            )
+
+    # Batches.
 
     def __iter__(self) -> Iterator["Batch"]:
         """Outside a ``with`` block, leaving the loop closes the pipeline."""
-        if self._closed_early:
-            raise ConfigError("this pipeline was closed when its loop was left; to go on later, use it in a with block")
+        self._check_usable(is_new_use=True)
+        self._supervisor.is_held = True
         try:
             while (batch := self._next()) is not None:
                 yield batch
                 del batch  # so that its memory can serve the next one
         finally:
-            if not self._entered:
-                self._closed_early = not self._ended
-                self._graph.close()
+            if not self._in_with:
+                self._let_go()
 
     def __next__(self) -> "Batch":
         if (batch := self._next()) is None:
@@ -90,45 +171,58 @@ class Pipeline:
         return batch
 
     def _next(self) -> "Batch | None":
-        if self._ended:
-            return None
-        graph = self._graph
+        supervisor = self._supervisor
+        self._check_usable()
+        graph, self._consumer = self._graph, threading.current_thread()
         try:
-            if not self._entered:
-                graph.start()
-            if (batch := graph.next_batch()) is not None:
+            if supervisor.phase is Phase.NEW:
+                supervisor.start()
+            if (batch := supervisor.call(graph.next_batch)) is not None:
                 return batch
-            was_closed = graph.supervisor.stopping.is_set()
+        except Exception as error:
+            supervisor.fail(error)  # A worker's may have come first.
         except BaseException:
-            self._end()
+            with contextlib.suppress(Exception):  # The interrupt is the one to see.
+                self._end_batches()
             raise
-        self._end()
-        graph.raise_failure()
-        if not was_closed:
-            graph.raise_source_errors()
+        ran_to_its_end = not supervisor.stopping
+        self._end_batches()
+        if ran_to_its_end:
+            graph.sources.raise_errors()
             self._check_stages_used()
         return None
 
-    def _end(self) -> None:
-        self._ended = True
-        (self._graph.stop if self._entered else self._graph.close)()
+    def _end_batches(self) -> None:
+        """Within a ``with`` block, saving goes on in the background."""
+        try:
+            (self._supervisor.drain if self._in_with else self._supervisor.close)()
+            failure = self._supervisor.take_failure()
+        finally:
+            self._is_used_up = True
+        if not self._in_with:
+            self._let_go()
+        if failure := failure or self._supervisor.take_failure():
+            raise failure
 
     def _check_stages_used(self) -> None:
-        if any(state.delivered for state in self._graph.meter.states):
+        if any(state.delivered for state in self.source_states):
             for name in self.options.budgets.keys() - self._stages_used:
                 raise bad_choice("budget stage", name, [*STAGES, "a name that is given to pipe.stage()"])
+
+    # asyncio. Every call that may block runs on a thread.
 
     async def __aenter__(self) -> Self:
         import asyncio
 
-        return await asyncio.to_thread(self.__enter__)
+        return await asyncio.wrap_future(self._supervisor.async_calls.submit(self.__enter__))
 
-    async def __aexit__(self, *error: object) -> None:
+    async def __aexit__(self, *error: Any) -> None:
         import asyncio
 
-        await asyncio.to_thread(self.__exit__, *error)
+        await asyncio.to_thread(self.__exit__, *error)  # The pipeline's own thread may be waiting for a camera.
 
     def __aiter__(self) -> AsyncIterator["Batch"]:
+        self._check_usable(is_new_use=True)
         return self
 
     async def __anext__(self) -> "Batch":
@@ -136,7 +230,7 @@ class Pipeline:
         import asyncio
 
         if self._awaited is None:
-            self._awaited = asyncio.wrap_future(self._graph.call_in_background(self._next))
+            self._awaited = asyncio.wrap_future(self._supervisor.async_calls.submit(self._next))
         try:
             batch = await asyncio.shield(self._awaited)
         except Exception:
@@ -147,21 +241,19 @@ class Pipeline:
             raise StopAsyncIteration
         return batch
 
+    # While it runs.
+
     def save(self, batch: "Batch", boxes: Any = None, labels: Any = None, scores: Any = None) -> None:
         """Have a batch drawn and written in the background. Each argument has one entry for each frame.
 
         Boxes are xyxy in tensor pixels. An entry of ``boxes`` may also be a torchvision detector's dict or
-        supervision's ``Detections``, labels and scores included.
+        supervision's ``Detections``, labels and scores included, or a ``Result`` in picture pixels.
         """
-        from streampipe.saving.annotations import annotate
-
-        graph = self._graph
-        if not graph.saver.sinks and not self.options.serve:
+        if not self.options.output and not self.options.serve:
             raise ConfigError("save needs somewhere to write: give the Pipeline an output, such as output='out/'")
-        annotated_frames = annotate(batch.frames, boxes, labels, scores)
-        if graph.server:
-            graph.server.gallery.show_annotated(annotated_frames)
-        graph.saver.save(annotated_frames)
+        self._supervisor.call(self._graph.save, batch, boxes, labels, scores)
+        if self._supervisor.phase is Phase.CLOSED and self._is_used_up and not self._in_with:
+            self._supervisor.raise_failure()  # It was written at once, and there is no later chance to say.
 
     @contextlib.contextmanager
     def stage(self, name: str, budget: str | Budget | None = None) -> Iterator[None]:
@@ -170,36 +262,36 @@ class Pipeline:
             raise ConfigError(f"a stage's name must have no colon and be none of {', '.join(STAGES)}, unlike {name!r}")
         graph = self._graph
         if budget is not None:
-            graph.meter.budgets.set(name, parse_budget(name, budget))
+            graph.policy.limits.set(name, parse_budget(name, budget))
         self._stages_used.add(name)
-        started_s = graph.clock.now()
+        started_s = self._clock.now()
         yield
-        graph.meter.observe(name, *graph.latest, started_s, 0.0, graph.clock.now() - started_s)
+        self._supervisor.call(graph.time_callers_stage, name, started_s)
 
     @property
     def sources(self) -> list[str]:
-        return list(self._graph.registry.playing)
+        return self._loaded.sources.names if self._loaded else [each.name for each in self._first_sources]
 
     def add(self, source: Sources) -> list[str]:
         """Add sources, also while running. Returns their names."""
-        if self._graph.supervisor.stopping.is_set():
+        if self._supervisor.stopping:
             raise ConfigError("this pipeline has ended, so no source can be added")
-        entries = resolve(source, self.options, self.sources)
-        self._graph.registry.add(entries)
-        return [entry.name for entry in entries]
+        sources = resolve(source, self.options, self.sources)
+        self._supervisor.call(self._graph.sources.add, sources)
+        return [each.name for each in sources]
 
     def remove(self, name: str) -> None:
-        """Stop a source. It stays in the report."""
-        self._graph.registry.remove(name)
+        """Stop a source. It stays in the report. If it was the last camera, the pipeline waits for ``add``."""
+        self._supervisor.call(self._graph.sources.remove, name)
 
     def subscribe(self, callback: Callable[[Event], object]) -> None:
         """Have ``callback`` called with each event, on a thread that no frame waits for."""
-        self._graph.subscribers.add(callback)
+        self._supervisor.events.subscribe(callback)
 
     @property
     def url(self) -> str | None:
         """Where ``serve`` listens, once the pipeline has started."""
-        return self._graph.server.url if self._graph.server else None
+        return self._loaded.server.url if self._loaded and self._loaded.server else None
 
     @property
     def source_states(self) -> list[SourceState]:
@@ -207,9 +299,4 @@ class Pipeline:
         return self._graph.meter.states
 
     def report(self) -> Report:
-        return Report(self._graph.report())
-
-    def close(self) -> None:
-        """Stop every thread and finish all writes. Any thread may call it, any number of times."""
-        self._graph.close()
-        self._graph.raise_failure()
+        return Report(self._supervisor.call(self._graph.report))

@@ -1,14 +1,13 @@
 import itertools
 import os
 import signal
-import threading
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.support import missing, needs_program
+from tests.support import missing, needs_program, our_threads
 from tools.cameras import CameraServer, wait_until
 from tools.clips import write_clip
 
@@ -28,7 +27,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def no_thread_is_left():
     yield
-    wait_until(lambda: not [t for t in threading.enumerate() if t.name.startswith("streampipe")], "threads to end", 8)
+    wait_until(lambda: not our_threads(), "threads to end", 8)
 
 
 @pytest.fixture

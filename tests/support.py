@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import av
@@ -120,3 +121,16 @@ def command(*arguments, **settings):
     return subprocess.run(
         [sys.executable, "-m", "streampipe", *map(str, arguments)], capture_output=True, text=True, **settings
     )
+
+
+def our_threads():
+    return [thread for thread in threading.enumerate() if thread.name.startswith("streampipe")]
+
+
+def python(code, *arguments, timeout=120, **settings):
+    """What a program prints, when it is run in a process of its own and ends well."""
+    result = subprocess.run(
+        [sys.executable, "-c", code, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **settings
+    )
+    assert (result.returncode, result.stderr) == (0, ""), result.stderr
+    return result.stdout

@@ -88,10 +88,13 @@ def test_a_torchvision_detector_sees_what_its_own_transform_would_make(name, mon
 
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASED_PAGES = sorted((ROOT / "tests/released/manual").glob("*.md"))
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES + RELEASED_PAGES if "```python" in page.read_text()],
+    ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_the_manuals_python_runs(page, tmp_path):
     """A page's blocks make one program. ``model`` stands for the reader's own."""

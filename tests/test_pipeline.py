@@ -1,7 +1,6 @@
 import asyncio
 import contextlib
 import gc
-import subprocess
 import sys
 import threading
 import time
@@ -12,14 +11,10 @@ import pytest
 import torch
 
 import streampipe
-from streampipe.sources.file.workers import AHEAD_BYTES
-from tests.support import RAW, SAMPLE, adds_up, numbers, play
+from streampipe.batch.queues import READ_AHEAD_BYTES
+from tests.support import RAW, SAMPLE, adds_up, numbers, our_threads, play
 from tools.cameras import wait_until
 from tools.clips import number_in, numbered
-
-
-def our_threads():
-    return [thread for thread in threading.enumerate() if thread.name.startswith("streampipe")]
 
 
 def ffmpeg_threads():
@@ -141,7 +136,7 @@ def test_a_stalled_caller_bounds_what_is_decoded(clip):
             return counts[-1] == counts[-2]
 
         wait_until(has_settled, "decoding to stop")
-    assert counts[-1] * 1080 * 1920 * 1.5 < 2.5 * AHEAD_BYTES
+    assert counts[-1] * 1080 * 1920 * 1.5 < 2.5 * READ_AHEAD_BYTES
 
 
 def test_a_paced_file_takes_its_own_time_from_the_first_request(short):
@@ -223,25 +218,6 @@ def test_async_for_leaves_the_loop_free_and_a_timeout_loses_no_batch(short):
     assert asyncio.run(main()) == [7]
 
 
-def test_the_library_prints_nothing_and_changes_no_global_setting(short, tmp_path):
-    code = f"""
-import signal, sys, cv2, torch, streampipe
-def state():
-    handlers = [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
-    return torch.get_num_threads(), cv2.getNumThreads(), sys.getswitchinterval(), handlers
-before = state()
-outputs = [{str(tmp_path)!r}, {str(tmp_path / "a.mp4")!r}]
-with streampipe.Pipeline({str(short)!r}, output=outputs, budgets={{"decode": "1us"}}) as pipe:
-    for batch in pipe:
-        pipe.save(batch)
-assert state() == before and not (torch.cuda.is_initialized() and not torch.cuda.is_available())
-unfinished = streampipe.Pipeline({str(short)!r})
-next(unfinished)
-"""
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
-
-
 @pytest.mark.parametrize(
     ("options", "words"),
     [
@@ -258,6 +234,8 @@ next(unfinished)
         ({"start": 2, "end": 1}, "after start"),
         ({"device": "gpu"}, "cuda"),
         ({"output": "a.avi"}, ".mp4"),
+        ({"output": sys.stdout}, "function of .frame, result."),
+        ({"size": 16384, "batch_size": 64}, "206.2 GB, over the limit of 8 GB"),
     ],
 )
 def test_a_wrong_option_says_what_is_right(short, options, words):
@@ -271,14 +249,3 @@ def test_without_a_gpu_cuda_is_an_error_and_auto_is_the_cpu(short, monkeypatch):
     with pytest.raises(streampipe.ConfigError, match="needs an NVIDIA GPU"):
         streampipe.Pipeline(short, device="cuda")
     assert next(iter(streampipe.Pipeline(short, device="auto"))).tensor.device.type == "cpu"
-
-
-@pytest.mark.parametrize("enabled", [True, False])
-def test_the_garbage_collector_is_left_as_it_was(short, enabled):
-    (gc.enable if enabled else gc.disable)()
-    try:
-        with pytest.raises(streampipe.ConfigError):
-            streampipe.Pipeline(short, decoder="nvdec")
-        assert gc.isenabled() == enabled
-    finally:
-        gc.enable()

@@ -1,4 +1,4 @@
-"""Takes frames from the inlets, has them preprocessed into their slots, and hands out whole batches."""
+"""Takes decoded frames from the queues, has them preprocessed into their slots, and hands out whole batches."""
 
 import math
 import threading
@@ -7,49 +7,27 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
+from streampipe.batch.making import make_batch
 from streampipe.batch.queues import FrameQueue
-from streampipe.budgets.meter import Meter
+from streampipe.budgets.policy import BudgetPolicy
+from streampipe.frame import Batch
+from streampipe.picture import DeferredPicture
+from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.state import Item
+from streampipe.runtime.wakeup import Wakeup
 
-_BATCHES_AHEAD = 2  # at the least
-_BYTES_AHEAD = 48 << 20  # of tensors and their pictures
+# How far batches are made ahead of the caller, counting tensors and the pictures that their frames keep.
+_SMALL_BATCHES_BYTES = 48 << 20  # Within this, as many as keep the workers busy.
+_TWO_BATCHES_BYTES = 256 << 20  # Within this, two. A larger batch is the only one.
 _QUICK_CALLER_S = 0.0003  # A caller who is back this soon gains nothing from work done meanwhile.
 
 QueueT = TypeVar("QueueT", bound=FrameQueue)
-Job = Callable[[], None]
+Work = Callable[[], None]
 Claim = tuple["_PendingBatch", int, Item]  # a frame and its slot
-
-
-class BatchBuffer(Protocol):
-    """One batch while it is made."""
-
-    nbytes: int
-    device_s: float | None  # how long ``finish`` took by a GPU's own clock
-
-    def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        """The call that preprocesses one frame into its slot. Several may run at once."""
-
-    def finish(self, slots: list[int]) -> list[list[int]]:
-        """Bring these slots to the device, and say which of them can share a tensor."""
-
-    def batch(self, slots: list[int], ages_s: list[float]) -> Any:
-        """What the caller gets."""
-
-
-class Preprocessor(Protocol):
-    # The most frames of a file that one job takes. A kernel evicts the interpreter from the cache,
-    # so keeping the books for several frames at a time costs far less than for each between two kernels.
-    chunk: int
-    serial: bool  # one frame at a time, in order
-    stages: tuple[str, str]  # what the report calls the work on each frame, and the work on each batch
-
-    def shape(self, item: Item) -> Hashable:
-        """Frames of different shapes cannot share a canvas."""
-
-    def new_buffer(self, shape: Any, capacity: int) -> BatchBuffer: ...
+HandOver = tuple[Batch, list[Item]]
 
 
 @dataclass(eq=False, slots=True)
@@ -58,41 +36,52 @@ class _PendingBatch:
     buffer: BatchBuffer
     nbytes: int
     items: dict[int, Item] = field(default_factory=dict)  # by slot; a dropped frame leaves a hole
-    used: int = 0
-    drawing: int = 0
-    due_s: float = math.inf
-    closed_s: float | None = None
+    used: int = 0  # slots given out
+    in_work: int = 0  # frames being preprocessed
+    due_s: float = math.inf  # when it leaves, full or not
+    closed_s: float | None = None  # when it stopped taking frames
     finishing: bool = False
-    groups: deque[list[int]] | None = None  # set once it is ready
+    groups: deque[list[int]] | None = None  # once it is ready: the slots of each tensor that it makes
 
 
 class Batcher:
     """Workers and the waiting caller run the same jobs, so an idle caller costs no hand-over between threads.
 
-    Files are prepared a few batches ahead. While there is a live source nothing is prepared until the caller
+    Files are preprocessed a few batches ahead. While there is a live source nothing is preprocessed until the caller
     asks, which is what keeps frames fresh behind a slow model and spends nothing on those it will never see.
     """
 
-    def __init__(self, preprocessor: Preprocessor, meter: Meter, batch_size: int, workers: int = 1) -> None:
+    def __init__(self, preprocessor: Preprocessor, policy: BudgetPolicy, batch_size: int, workers: int = 1) -> None:
         self.deadline_s = math.inf
-        self._preprocessor, self._meter, self._clock = preprocessor, meter, meter.clock
-        self._batch_size = batch_size
+        self._preprocessor, self._policy, self._batch_size = preprocessor, policy, batch_size
+        self._meter, self._clock = policy.meter, policy.meter.clock
         self._most_ahead = math.ceil(max(2 * preprocessor.chunk, workers + 2) / batch_size)
         self._lock = threading.Lock()
-        self._for_caller, self._for_workers = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._for_caller, self._for_workers = Wakeup(), threading.Condition(self._lock)
         self._queues: deque[FrameQueue] = deque()
         self._pending: deque[_PendingBatch] = deque()
+        self._holds = 0
         self._asked = self._caller_waits = self._caller_sleeps = self._aborted = False
         self._caller_is_slow = True
         self._has_live = False
         self._wake_at_s = math.inf
 
     def add(self, make: Callable[..., QueueT]) -> QueueT:
-        queue = make(self._lock, self._wake, self._meter)
+        queue = make(self._lock, self._wake, self._policy)
         with self._lock:
             self._queues.append(queue)
             self._has_live |= queue.live
         return queue
+
+    def hold_open(self) -> None:
+        """More queues will come, so the run does not end until ``release`` is called."""
+        with self._lock:
+            self._holds += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._holds -= 1
+            self._wake()
 
     def depths(self) -> dict[str, int]:
         with self._lock:
@@ -103,64 +92,63 @@ class Batcher:
         with self._lock:
             self._aborted = True
             self._pending.clear()
-            self._for_caller.notify_all()
+            self._for_caller.set()
             self._for_workers.notify_all()
 
     def work(self) -> None:
-        """A worker's whole life."""
+        """A preprocessing thread's loop."""
         while True:
             with self._lock:
                 while not (job := self._next_job()):
-                    self._sleep(self._for_workers)
+                    self._sleep(self._for_workers, self._wake_at_s)
             job()
             del job  # or its batch would stay out of the pool while this thread sleeps
 
-    def next_batch(self, away_s: float = math.inf) -> tuple[Any, list[Item]] | None:
-        """The next batch and its frames, or None at the end. Raises ``Aborted`` once the graph is stopping.
+    def next_batch(self, away_s: float = math.inf) -> HandOver | None:
+        """The next batch and its frames, or None at the end. Raises ``Aborted`` once the run is stopping.
 
         ``away_s`` is how long the caller took over the last one.
         """
         self._caller_is_slow = away_s > _QUICK_CALLER_S
-        while True:
+        while self._clock.now() < self.deadline_s:
             with self._lock:
                 step = self._caller_step()
             if step is None:
-                return None
+                break
             if handed := step():
                 return handed
-
-    def _caller_step(self) -> Callable[[], tuple[Any, list[Item]] | None] | None:
-        self._asked = self._caller_waits = True
-        while self._clock.now() < self.deadline_s:
-            front = self._pending[0] if self._pending else None
-            if front and front.groups is not None:
-                self._caller_waits = False
-                slots = front.groups.popleft() if front.groups else []
-                if not front.groups:
-                    self._pending.popleft()
-                    self._offer_work()
-                return partial(self._hand_over, front, slots)
-            # Work on a later batch keeps the caller from the one that is nearly ready. That pays only if it has
-            # nothing else to do, and the work is brief.
-            if job := self._next_job(front_only=self._caller_is_slow or self._preprocessor.chunk == 1):
-                return job
-            if not self._pending and self._exhausted():
-                break
-            if front and front.closed_s is not None:
-                self._for_workers.notify()
-            self._caller_sleeps = True
-            self._sleep(self._for_caller, self.deadline_s)
-            self._caller_sleeps = False
         return None
 
-    def _sleep(self, condition: threading.Condition, latest_s: float = math.inf) -> None:
-        until_s = min(self._wake_at_s, latest_s)
-        self._clock.wait(condition, None if until_s == math.inf else until_s)
+    def _caller_step(self) -> Callable[[], HandOver | None] | None:
+        """What the caller's thread does next, outside the lock: take a batch, preprocess or sleep. None at the end."""
+        self._asked = self._caller_waits = True
+        self._caller_sleeps = False
+        front = self._pending[0] if self._pending else None
+        if front and front.groups is not None:
+            self._caller_waits = False
+            slots = front.groups.popleft() if front.groups else []
+            if not front.groups:
+                self._pending.popleft()
+                self._offer_work()
+            return partial(self._hand_over, front, slots)
+        # Work on a later batch keeps the caller from the one that is nearly ready. That pays only if it has
+        # nothing else to do, and the work is brief.
+        if job := self._next_job(front_only=self._caller_is_slow or self._preprocessor.chunk == 1):
+            return job
+        if not self._pending and self._exhausted():
+            return None
+        if front and front.closed_s is not None:
+            self._for_workers.notify()
+        self._caller_sleeps = True
+        return partial(self._sleep, self._for_caller, min(self._wake_at_s, self.deadline_s))
+
+    def _sleep(self, signal: threading.Condition | Wakeup, until_s: float) -> None:
+        self._clock.wait(signal, None if until_s == math.inf else until_s)
 
     def _wake(self) -> None:
         if self._caller_sleeps:
             self._caller_sleeps = False
-            self._for_caller.notify()
+            self._for_caller.set()
         else:
             self._offer_work(even_if_empty=True)
 
@@ -172,7 +160,7 @@ class Batcher:
                 return
 
     def _exhausted(self) -> bool:
-        return all(queue.finished for queue in self._queues)
+        return not self._holds and all(queue.finished for queue in self._queues)
 
     def _filling(self) -> _PendingBatch | None:
         return self._pending[-1] if self._pending and self._pending[-1].closed_s is None else None
@@ -180,14 +168,18 @@ class Batcher:
     def _has_room(self) -> bool:
         if self._has_live:
             return self._caller_waits and not self._pending
-        count = len(self._pending)
-        return count < _BATCHES_AHEAD or (count < self._most_ahead and count * self._pending[-1].nbytes < _BYTES_AHEAD)
+        if not (count := len(self._pending)):
+            return True
+        nbytes = self._pending[-1].nbytes
+        if count == 1:
+            return 2 * nbytes <= _TWO_BATCHES_BYTES
+        return count < self._most_ahead and count * nbytes < _SMALL_BATCHES_BYTES
 
-    def _next_job(self, *, front_only: bool = False) -> Job | None:
+    def _next_job(self, *, front_only: bool = False) -> Work | None:
         if self._aborted:
             raise Aborted
         now_s, self._wake_at_s = self._clock.now(), math.inf
-        is_turn = not (self._preprocessor.serial and any(pending.drawing for pending in self._pending))
+        is_turn = not (self._preprocessor.serial and any(pending.in_work for pending in self._pending))
         if is_turn and (not front_only or not self._pending or self._pending[0].closed_s is None):
             claims: list[Claim] = []
             while len(claims) < self._preprocessor.chunk and (claim := self._claim_frame(now_s)):
@@ -196,7 +188,7 @@ class Batcher:
                     break
             if claims:
                 self._offer_work()
-                return partial(self._draw, claims)
+                return partial(self._preprocess, claims)
         if pending := self._filling():
             if now_s >= pending.due_s or self._exhausted():
                 pending.closed_s = now_s
@@ -208,7 +200,7 @@ class Batcher:
         return None
 
     def _claim_frame(self, now_s: float) -> Claim | None:
-        """Give the next slot to the next inlet in turn that has a frame due."""
+        """Give the next slot to the next queue in turn that has a frame due."""
         pending = self._filling()
         if not pending and not self._has_room():
             return None
@@ -229,13 +221,14 @@ class Batcher:
             queue.pop()
             if not pending:
                 buffer = self._preprocessor.new_buffer(shape, self._batch_size)
-                pending = _PendingBatch(shape, buffer, buffer.nbytes + self._batch_size * item.nbytes)
+                kept_bytes = 0 if item.picture.decode_again else item.nbytes
+                pending = _PendingBatch(shape, buffer, buffer.nbytes + self._batch_size * kept_bytes)
                 self._pending.append(pending)
-            slot, pending.used, pending.drawing = pending.used, pending.used + 1, pending.drawing + 1
+            slot, pending.used, pending.in_work = pending.used, pending.used + 1, pending.in_work + 1
             if pending.used == self._batch_size:
                 pending.closed_s = now_s
             else:
-                pending.due_s = min(pending.due_s, now_s + self._meter.budgets.batch_wait_s(item.state))
+                pending.due_s = min(pending.due_s, now_s + self._policy.limits.batch_wait_s(item.state))
             return pending, slot, item
         return None
 
@@ -248,13 +241,13 @@ class Batcher:
             elif not queue.live and item.origin_s > now_s:
                 self._wake_at_s = min(self._wake_at_s, item.origin_s)
                 return None
-            elif self._meter.admit(item, self._preprocessor.stages[0], now_s):
+            elif self._policy.admit(item, self._preprocessor.stages[0], now_s):
                 return item
             queue.pop()
         return None
 
-    def _draw(self, claims: list[Claim]) -> None:
-        now, passed, stage = self._clock.now, self._meter.passed, self._preprocessor.stages[0]
+    def _preprocess(self, claims: list[Claim]) -> None:
+        now, passed, stage = self._clock.now, self._policy.passed, self._preprocessor.stages[0]
         began_s = now()
         calls = [pending.buffer.prepare(slot, item) for pending, slot, item in claims]
         marks_s = [now()]
@@ -266,30 +259,33 @@ class Batcher:
             passed(item, stage, started_s - share_s, ended_s - started_s + share_s)
             for (_, _, item), (started_s, ended_s) in zip(claims, pairwise(marks_s), strict=True)
         ]
+        for _, _, item in claims:
+            if decode_again := item.picture.decode_again:
+                item.picture = DeferredPicture(item.picture.format, decode_again, item.picture.path)
         complete = []
         with self._lock:
             for (pending, slot, item), keep in zip(claims, kept, strict=True):
                 if keep:
                     pending.items[slot] = item
-                pending.drawing -= 1
+                pending.in_work -= 1
                 if self._claim_finish(pending):
                     complete.append(pending)
         for pending in complete:
             self._finish(pending)
 
     def _claim_finish(self, pending: _PendingBatch) -> bool:
-        if pending.closed_s is None or pending.drawing or pending.finishing:
+        if pending.closed_s is None or pending.in_work or pending.finishing:
             return False
         pending.finishing = True
         return True
 
     def _finish(self, pending: _PendingBatch) -> None:
-        meter, items, started_s = self._meter, pending.items, self._clock.now()
-        slots = [slot for slot in sorted(items) if meter.passed(items[slot], "batch", started_s, 0)]
+        policy, items, started_s = self._policy, pending.items, self._clock.now()
+        slots = [slot for slot in sorted(items) if policy.passed(items[slot], "batch", started_s, 0)]
         groups = pending.buffer.finish(slots) if slots else []
         stage, work_s = self._preprocessor.stages[1], pending.buffer.device_s or self._clock.now() - started_s
         groups = [
-            [slot for slot in group if meter.passed(items[slot], stage, started_s, work_s, len(slots))]
+            [slot for slot in group if policy.passed(items[slot], stage, started_s, work_s, len(slots))]
             for group in groups
         ]
         with self._lock:
@@ -297,13 +293,13 @@ class Batcher:
             if self._caller_sleeps:
                 self._wake()
 
-    def _hand_over(self, pending: _PendingBatch, slots: list[int]) -> tuple[Any, list[Item]] | None:
+    def _hand_over(self, pending: _PendingBatch, slots: list[int]) -> HandOver | None:
         now_s = self._clock.now()
-        slots = [slot for slot in slots if self._meter.judge_total(pending.items[slot], now_s)]
+        slots = [slot for slot in slots if self._policy.judge_total(pending.items[slot], now_s)]
         if not slots:
             return None
         items = [pending.items[slot] for slot in slots]
         ages_s = [item.age_s(now_s) for item in items]
-        batch = pending.buffer.batch(slots, ages_s)
+        batch = make_batch(pending.buffer, slots, items, ages_s)
         self._meter.deliver(items, ages_s, now_s)
         return batch, items

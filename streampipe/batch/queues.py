@@ -5,21 +5,24 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
-from streampipe.budgets.meter import Meter
+from streampipe.budgets.policy import BudgetPolicy
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.state import Item, SourceState
 
+# How much one thread may decode ahead of the caller. Threads can share a file only if this holds a good part of a GOP,
+# and a decoder keeps whatever memory it once needed.
+READ_AHEAD_BYTES = 256 << 20
 _MOST_BYTES_KEPT = 1 << 30  # by one camera, however long its budget
 
 
 class FrameQueue:
-    """Producers call ``put`` and ``close``; the assembler calls the rest with ``lock`` held."""
+    """Producers call ``put`` and ``close``; the batcher calls the rest with ``lock`` held."""
 
     live = False
     runs_ahead = False  # its frames may be prepared before the caller first asks
 
-    def __init__(self, lock: threading.Lock, wake: Callable[[], None], meter: Meter) -> None:
-        self._lock, self._wake, self._meter = lock, wake, meter
+    def __init__(self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy) -> None:
+        self._lock, self._wake, self._policy = lock, wake, policy
         self._closed = self._aborted = False
 
     def __len__(self) -> int:
@@ -52,7 +55,7 @@ class FrameQueue:
 
 
 class ReadAhead:
-    """How far one producer may run ahead, across all of its lanes."""
+    """How many frames and bytes one decoding thread has queued, and how many it may."""
 
     def __init__(self, lock: threading.Lock) -> None:
         self.frames = self.nbytes = 0
@@ -69,7 +72,7 @@ class ReadAhead:
 
 
 class TaskFrames:
-    """The frames of one stretch of a file."""
+    """The frames of one decoding task, such as a few GOPs or a few images."""
 
     read_ahead: ReadAhead
 
@@ -79,18 +82,19 @@ class TaskFrames:
 
 
 class FileQueue(FrameQueue):
-    """Lanes are filled side by side and emptied one after another. Nothing is lost: producers wait.
+    """Tasks are decoded side by side, and their frames leave in task order. Nothing is lost: decoders wait.
 
     If ``paced``, each frame is due at its video time, counted from when the first one could be handed over.
     """
 
-    def __init__(self, lock: threading.Lock, wake: Callable[[], None], meter: Meter, *, paced: bool) -> None:
-        super().__init__(lock, wake, meter)
+    def __init__(self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy, *, paced: bool) -> None:
+        super().__init__(lock, wake, policy)
         self.paced, self.runs_ahead = paced, not paced
         self.epoch_s: float | None = None
         self._tasks: deque[TaskFrames] = deque()
         self._count = 0
         self._read_aheads: list[ReadAhead] = []
+        self._emptied = threading.Condition(lock)
 
     def __len__(self) -> int:
         return self._count
@@ -118,7 +122,7 @@ class FileQueue(FrameQueue):
     def put(
         self, task_frames: TaskFrames, items: list[Item], read_ahead: ReadAhead, most_frames: int, most_bytes: int
     ) -> None:
-        """Add frames, then wait until the producer holds less than its most."""
+        """Add frames, then block while the decoder is over its read-ahead limit."""
         with self._lock:
             if self._aborted:
                 raise Aborted
@@ -138,6 +142,15 @@ class FileQueue(FrameQueue):
             task_frames.closed = True
             self._advance()
             self._wake()
+
+    def due_s(self, time_s: float) -> float | None:
+        """When a paced frame is due, once the first has been asked for."""
+        return None if self.epoch_s is None else self.epoch_s + time_s
+
+    def wait_until_empty(self) -> None:
+        with self._lock:
+            while self._tasks:
+                self._emptied.wait()
 
     def peek(self, now_s: float) -> Item | None:
         if not self._tasks or not self._tasks[0].items:
@@ -168,11 +181,14 @@ class FileQueue(FrameQueue):
             self._count = 0
             for read_ahead in self._read_aheads:
                 read_ahead.release()
+            self._emptied.notify()
             self._wake()
 
     def _advance(self) -> None:
         while self._tasks and self._tasks[0].closed and not self._tasks[0].items:
             self._tasks.popleft()
+            if self._closed and not self._tasks:
+                self._emptied.notify()
 
 
 class LatestQueue(FrameQueue):
@@ -185,26 +201,30 @@ class LatestQueue(FrameQueue):
     live = True
 
     def __init__(
-        self, lock: threading.Lock, wake: Callable[[], None], meter: Meter, state: SourceState, *, grace: float
+        self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy, state: SourceState, *, grace: float
     ) -> None:
-        super().__init__(lock, wake, meter)
+        super().__init__(lock, wake, policy)
         self._state, self._grace = state, grace
         self._items: deque[Item] = deque()
 
     def __len__(self) -> int:
         return len(self._items)
 
-    def put(self, item: Item) -> None:
+    @property
+    def finished(self) -> bool:
+        return (self._closed or self._state.removed) and not self._items
+
+    def put(self, items: list[Item]) -> None:
         with self._lock:
-            if self._aborted or self._closed:
+            if self._closed or self._state.removed:
                 raise Aborted
-            self._items.append(item)
-            self._trim(self._meter.clock.now(), self._meter.budgets.batch_size)
+            self._items += items
+            self._trim(self._policy.meter.clock.now(), self._policy.limits.batch_size)
             self._wake()
 
     def peek(self, now_s: float) -> Item | None:
-        budgets = self._meter.budgets
-        self._trim(now_s, math.ceil(budgets.batch_size / budgets.sharing))  # this source's share of a batch
+        limits = self._policy.limits
+        self._trim(now_s, math.ceil(limits.batch_size / limits.sharing))  # this source's share of a batch
         return self._items[0] if self._items else None
 
     def pop(self) -> None:
@@ -219,10 +239,10 @@ class LatestQueue(FrameQueue):
     def _trim(self, now_s: float, keep: int) -> None:
         while len(self._items) > keep and not self._worth_keeping(self._items[0], now_s):
             self._items.popleft()
-            self._meter.drop(self._state, "stale")
+            self._policy.meter.drop(self._state, "stale")
 
     def _worth_keeping(self, item: Item, now_s: float) -> bool:
-        total = self._meter.budgets.explicit.get("total")
+        total = self._policy.limits.explicit.get("total")
         if total is None:
             return now_s - item.ready_s < self._grace * self._state.interval_s
         # The margin is for the preprocessing that is still to come.

@@ -3,7 +3,6 @@
 import gc
 import io
 import os
-import signal
 import sys
 
 import typer
@@ -11,6 +10,7 @@ import typer
 from streampipe import __version__
 from streampipe.cli import capacity, doctor, map_, pack, probe, report, run
 from streampipe.cli.console import exit_code, say
+from streampipe.cli.stopping import EXIT_CODE, stop
 from streampipe.errors import StreamPipeError
 
 app = typer.Typer(
@@ -37,14 +37,14 @@ def _main(context: typer.Context, version: bool = typer.Option(False, "--version
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # A service manager's stop is as orderly as Ctrl-C.
+    stop.install()
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # Its complaints would come on top of our own one line.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not cost the report.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         code = app(prog_name="streampipe", standalone_mode=False)
     except (KeyboardInterrupt, typer.Abort):
-        code = 130
+        code = EXIT_CODE
     except StreamPipeError as error:
         say(str(error), "error")
         code = exit_code(error)

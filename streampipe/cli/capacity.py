@@ -30,19 +30,22 @@ def capacity(
     from streampipe.options.pipeline import Options
     from streampipe.options.source import Source
     from streampipe.sources.resolve import resolve
+    from streampipe.sources.video import VideoSource
 
     checks.positive("seconds", seconds), checks.whole(1, 1024)("most", most)
     given = options.get("budgets", {})
     budget_ms = given.get("total", Budget(100)).ms
     options["budgets"] = {stage: Budget(budget.ms) for stage, budget in given.items()} | {"total": Budget(budget_ms)}
-    entry, *others = resolve(source, Options(**options))
-    if others or entry.kind in ("images", "pack") or source == "-":
-        raise ConfigError(f"{entry.label}: capacity needs one video file or one camera's URL")
+    found, *others = resolve(source, Options(**options))
+    found.check_found()
+    if others or not isinstance(found, VideoSource) or source == "-":
+        raise ConfigError(f"{found.label}: capacity needs one video file or one camera's URL")
+    from streampipe.cli import process
     from streampipe.cli.capacity_search import Trial, search, try_cameras
     from streampipe.inference.models import prepare
 
     def run(cameras: int, length_s: float) -> Trial:
-        trial = try_cameras(Source(entry.location, loop=entry.kind == "video"), cameras, length_s, options, detector)
+        trial = try_cameras(Source(found.location, loop=found.is_stored), cameras, length_s, options, detector)
         figures = f"p99 {trial.p99_ms} ms, {trial.lost:.1%} lost, CPU {trial.cpu:.0%}"
         say(
             f"{cameras} camera{'s' * (cameras > 1)} for {length_s:g} s: "
@@ -51,7 +54,8 @@ def capacity(
         return trial
 
     with contextlib.redirect_stdout(sys.stderr):
-        detector, options = prepare(model, None, options)
+        with process.loading():
+            detector, options = prepare(model, None, options)
         cameras, trials = search(run, seconds, most)
     failed = [trial for trial in trials if not trial.held]
     limit = min(failed, key=lambda trial: trial.cameras).limit if failed else "--most, not this machine"

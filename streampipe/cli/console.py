@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from streampipe.cli.stopping import EXIT_CODE
 from streampipe.errors import BudgetExceeded, ConfigError
 from streampipe.options import urls
 from streampipe.runtime.text import printable
@@ -21,7 +22,7 @@ _LOG_EVERY_S = 10.0  # where stderr is no terminal
 
 
 def exit_code(error: BaseException) -> int:
-    codes = {KeyboardInterrupt: 130, ConfigError: 2, BudgetExceeded: 3}
+    codes = {KeyboardInterrupt: EXIT_CODE, ConfigError: 2, BudgetExceeded: 3}
     return next((code for kind, code in codes.items() if isinstance(error, kind)), 1)
 
 

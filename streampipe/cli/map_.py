@@ -1,5 +1,7 @@
 """``streampipe map``."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +9,7 @@ import typer
 
 from streampipe.cli import options as flags
 from streampipe.cli.console import progress_bar, say
+from streampipe.cli.stopping import stop
 from streampipe.errors import SourceError
 from streampipe.options import checks
 from streampipe.options.definition import Tag
@@ -34,17 +37,18 @@ def map_archive(
     checked = Options(**options)
     checks.whole(1, 10**9)("part_frames", part_frames)
     require_ray()
+    stop.then(lambda: None)  # Ray must be shut down in order, so the job's own loop asks.
     ray = connect(address)
     from streampipe.ray import mapping
-    from streampipe.ray.storage import list_entries
+    from streampipe.ray.storage import list_sources
 
     try:
         with progress_bar() as update:
             outcome = mapping.map_archive(
-                list_entries(sources or [], checked),
+                list_sources(sources or [], checked),
                 mapping.MapJob(model, threshold, options, part_frames),
                 output,
-                update,
+                partial(_show_or_stop, update),
             )
     finally:
         ray.shutdown()
@@ -52,3 +56,8 @@ def map_archive(
     say(f"wrote {outcome.rows:,} rows in {outcome.parts:,} parts to {output}{earlier}")
     if outcome.errors:
         raise SourceError("these could not be read, or not whole:\n  " + "\n  ".join(outcome.errors))
+
+
+def _show_or_stop(update: Callable[..., None], *progress: object) -> None:
+    stop.check()
+    update(*progress)

@@ -1,5 +1,6 @@
 """``streampipe pack``."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 
 from streampipe.cli import options as flags
 from streampipe.cli.console import progress_bar, say, with_progress
+from streampipe.cli.stopping import stop
 from streampipe.errors import ConfigError
 from streampipe.options.definition import Tag
 
@@ -15,22 +17,33 @@ from streampipe.options.definition import Tag
 def pack(
     options: dict[str, Any],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The pack to make.")],
-    sources: flags.Sources = None,
+    locations: flags.Sources = None,
 ) -> None:
     """Decode once: store resized uint8 frames in a form that NumPy can memory-map."""
+    from streampipe.cli import process
     from streampipe.options.pipeline import Options
     from streampipe.sources.resolve import resolve
     from streampipe.storage.pack_format import check_free
 
-    entries = resolve(sources or [], Options(**options))
-    for entry in entries:
-        if entry.kind == "camera":
-            raise ConfigError(f"{entry.label}: a camera never ends, so it cannot be packed; record it first")
+    sources = resolve(locations or [], Options(**options))
+    for source in sources:
+        if source.is_camera:
+            raise ConfigError(f"{source.label}: a camera never ends, so it cannot be packed; record it first")
     check_free(output)
-    from streampipe.pipeline import Pipeline
-    from streampipe.training.pack import STORED, write_pack
+    with process.loading():
+        from streampipe.pipeline import Pipeline
+        from streampipe.training.pack import STORED, write_pack
 
-    with progress_bar() as update, Pipeline(entries, **options, **STORED, live=False) as pipe:
-        write_pack(pipe, with_progress(pipe, pipe, update), output)
+        pipe = Pipeline(sources, **options, **STORED, live=False)
+    process.keep_freed_memory(sources)
+    with progress_bar() as update, pipe:
+        stop.then(pipe.close)
+        write_pack(pipe, _all_or_nothing(with_progress(pipe, pipe, update)), output)
     megabytes = sum(path.stat().st_size for path in output.iterdir()) / 1e6
     say(f"packed {sum(state.delivered for state in pipe.source_states):,} frames into {output} ({megabytes:,.0f} MB)")
+
+
+def _all_or_nothing(batches: Iterator[Any]) -> Iterator[Any]:
+    """A pack that was stopped must not look whole."""
+    yield from batches
+    stop.check()

@@ -46,11 +46,10 @@ def probe(
 ) -> None:
     """Say what a source is, and how it will be read."""
     from streampipe.options.pipeline import Options
-    from streampipe.sources.probing import examine
     from streampipe.sources.resolve import resolve
 
     checked = Options(**options)
-    found = [examine(entry, checked) for entry in resolve(source, checked)]
+    found = [{"source": each.name, **each.probe(checked)} for each in resolve(source, checked)]
     if as_json:
         print(json.dumps(found[0] if len(found) == 1 else found, indent=2))
     else:

@@ -1,41 +1,34 @@
-"""Habits of the interpreter and the allocator that would cost a pipeline time."""
+"""Tuning of the whole process, which the commands may do and the library may not."""
 
 import contextlib
 import gc
-import sys
 from collections.abc import Iterator
-from functools import cache, lru_cache
+
+from streampipe.sources.base import ResolvedSource
+from streampipe.sources.images import ImageSource
 
 _JUST_UNDER_32_MB = 31 << 20
 
 
 @contextlib.contextmanager
 def loading() -> Iterator[None]:
-    """Around heavy imports, which make no garbage but would set the collector off over and over."""
-    was_enabled = gc.isenabled()
+    """Around heavy imports, which make no garbage but would set the collector off over and over.
+
+    What they made is then left out of later collections, each of which would stop every thread for 0.1 s.
+    """
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.freeze()
+        gc.enable()
 
 
-def collect_garbage() -> None:
-    """Importing torch leaves a full collection due, which would stop every thread for 0.1 s early in the run."""
-    _collect_once(len(sys.modules))
-
-
-@lru_cache(maxsize=1)
-def _collect_once(_modules: int) -> None:
-    gc.collect()
-
-
-@cache
-def keep_freed_memory() -> None:
+def keep_freed_memory(sources: list[ResolvedSource]) -> None:
     """glibc hands a freed picture's pages back to the system, and the next picture pays to fault them in again.
 
     It stops once it has seen a large block freed: see "dynamic mmap threshold" in mallopt(3).
     For images only: video decoders keep their own pools, and with this their heaps creep up from file to file.
     """
-    bytes(_JUST_UNDER_32_MB)
+    if any(isinstance(source, ImageSource) for source in sources):
+        bytes(_JUST_UNDER_32_MB)

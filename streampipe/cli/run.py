@@ -3,16 +3,18 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 from streampipe.budgets.limits import parse_budgets
 from streampipe.cli import options as flags
-from streampipe.cli import process
 from streampipe.cli.console import exit_code, progress_bar, say, show_logs, with_progress
-from streampipe.errors import ConfigError, StreamPipeError
+from streampipe.cli.stopping import exit_now, stop
+from streampipe.errors import ConfigError, SourceError, StreamPipeError
 from streampipe.options import checks
 from streampipe.options.definition import Tag, from_mapping
 from streampipe.options.grid import Grid
@@ -21,7 +23,7 @@ from streampipe.reporting.report import Report, check_report_path
 from streampipe.storage import files
 
 if TYPE_CHECKING:
-    from streampipe.sources.resolve import ResolvedSource
+    from streampipe.sources.base import ResolvedSource
 
 _CONTACT_SHEET = Grid(tile=320, every_s=1)
 
@@ -29,7 +31,7 @@ _CONTACT_SHEET = Grid(tile=320, every_s=1)
 @flags.with_options(Tag.RUN)
 def run(
     options: dict[str, Any],
-    sources: flags.Sources = None,
+    locations: flags.Sources = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Sources and options. Flags win over it.")
     ] = None,
@@ -45,7 +47,7 @@ def run(
     from streampipe.options.config_file import read_config
     from streampipe.sources.resolve import resolve
 
-    named: list[Any] = list(sources or [])
+    named: list[Any] = list(locations or [])
     if config:
         listed, stored, own = read_config(config)
         named += listed
@@ -57,63 +59,75 @@ def run(
     if implies_realtime := has_fps_flag and "realtime" not in options:
         options["realtime"] = True
     options = {"grid": _CONTACT_SHEET, "token": os.environ.get("STREAMPIPE_TOKEN")} | options
-    entries = resolve(named, from_mapping(Options, options))
+    sources = resolve(named, from_mapping(Options, options))
     reports = reports or ([checks.path("report", own["report"])] if "report" in own else [])
     for path in reports:
         check_report_path(path)
         files.make_folder(path.parent)
-    if all(entry.kind == "missing" for entry in entries):
-        return _conclude(*_unstarted(entries), reports, as_json)
-    if implies_realtime and any(entry.kind != "camera" for entry in entries):
+    conclude = partial(_conclude, reports, as_json, sys.stdout)
+    if all(complaints := [source.complaint or "" for source in sources]):
+        return conclude(_report_of_nothing(sources), SourceError("; ".join(complaints)))
+    stop.then(partial(_give_up, conclude, sources))
+    if implies_realtime and not all(source.is_camera for source in sources):
         say("--fps implies --realtime: files play at their own speed. Add --no-realtime for full speed.", "note")
-
     show_logs()
-    job = entries, options, model or own.get("model"), own.get("threshold") if threshold is None else threshold
+    job = sources, options, model or own.get("model"), own.get("threshold") if threshold is None else threshold
     with contextlib.redirect_stdout(sys.stderr):  # A model's prints must not get into the JSON.
         if address:
             from streampipe.ray.fleet import run_fleet
 
-            report, failure = run_fleet(*job, address)
+            stop.then(lambda: None)  # The fleet asks.
+            report, failure = run_fleet(*job, address, stop.is_asked)
         else:
             report, failure = _run_here(*job)
-    return _conclude(report, failure, reports, as_json)
+    return conclude(report, failure or (KeyboardInterrupt() if stop.is_asked() else None))
 
 
-def _unstarted(entries: list["ResolvedSource"]) -> tuple[Report, BaseException]:
-    from streampipe.errors import SourceError
+def _report_of_nothing(sources: list["ResolvedSource"]) -> Report:
     from streampipe.reporting.snapshot import of_nothing
 
-    problems = {entry.name: entry.complaint for entry in entries}
-    return Report(of_nothing(problems)), SourceError("; ".join(problems.values()))
+    return Report(of_nothing({source.name: source.complaint for source in sources}))
+
+
+def _give_up(conclude: Callable[..., int], sources: list["ResolvedSource"]) -> None:
+    """A stop came while the libraries or the model were loading, which cannot be interrupted."""
+    try:
+        conclude(_report_of_nothing(sources), KeyboardInterrupt())
+    finally:
+        exit_now()
 
 
 def _run_here(
-    entries: list["ResolvedSource"], options: dict[str, Any], name: str | None, threshold: float | None
+    sources: list["ResolvedSource"], options: dict[str, Any], name: str | None, threshold: float | None
 ) -> tuple[Report, BaseException | None]:
+    from streampipe.cli import process
+
     with process.loading():
         from streampipe.inference.models import consume, prepare
         from streampipe.pipeline import Pipeline
 
-    model, options = prepare(name, threshold, options)
-    pipe = Pipeline(entries, **options)
+        model, options = prepare(name, threshold, options)
+        pipe = Pipeline(sources, **options)
+    process.keep_freed_memory(sources)
     try:
         with progress_bar() as update, pipe:
+            stop.then(pipe.close)
             if pipe.url:
                 say(f"serving {pipe.url}")
             consume(pipe, with_progress(pipe, pipe, update), model)
-    except (Exception, KeyboardInterrupt) as error:
+    except Exception as error:
         return pipe.report(), error
     return pipe.report(), None
 
 
-def _conclude(report: Report, failure: BaseException | None, paths: list[Path], as_json: bool) -> int:
+def _conclude(paths: list[Path], as_json: bool, out: TextIO, report: Report, failure: BaseException | None) -> int:
     """The report is given however the run ended."""
     if as_json:
-        sys.stdout.write(report.to_json())
+        print(report.to_json(), end="", file=out, flush=True)
     elif report.bottleneck and not isinstance(failure, ConfigError):
         from rich.console import Console
 
-        Console().print(report)
+        Console(file=out).print(report)
     for path in paths:
         report.save(path)
     if failure is None:

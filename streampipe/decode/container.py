@@ -1,12 +1,9 @@
-"""Opening a video of any origin, and saying in plain words why it did not open."""
+"""An open container: its video stream's packets, and what its decoders are made from."""
 
 import errno
 import io
-import os
-import sys
 from collections import deque
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import av
@@ -15,24 +12,17 @@ import av.stream
 
 from streampipe.decode.bitstream import bitstream_for
 from streampipe.errors import SourceError
-from streampipe.options import urls
 from streampipe.picture import MAX_PIXELS, check_size
-from streampipe.sources.resolve import ResolvedSource
 
 HEIC_BRANDS = ("heic", "heix", "mif1")
-OPEN_TIMEOUT_S = 5.0
 STALL_S = 4.0
-_WEB_STALL_S = 20.0  # An HLS playlist is silent for a whole segment.
+WEB_STALL_S = 20.0  # An HLS playlist is silent for a whole segment.
 _MOST_READ_ERRORS = 50
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these as terminal art.
 _LIMITS = {"max_pixels": str(MAX_PIXELS)}
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-# FFmpeg decodes a few frames to learn about a stream, which takes a third as long as a one-second clip does.
-# An MP4's header and a camera's session description have all that is needed.
-_NO_PROBING = {"probesize": "32", "analyzeduration": "1", "skip_frame": "all"}
-_SHORT_PROBING = {"analyzeduration": "300000", "fpsprobesize": "0"}
 
 
 class ReadLimit:
@@ -118,7 +108,7 @@ class Demuxer:
         self.declared_interval_s = 1 / rate if 0.001 < rate < 1000 else 1 / 25
         self.read_limit: ReadLimit = container.read_timeout or ReadLimit()
         if self.format == "hls":  # FFmpeg would wait for ever for a playlist to grow.
-            self.read_limit.seconds = _WEB_STALL_S
+            self.read_limit.seconds = WEB_STALL_S
         self.parses = self.format != "rtsp"
         self.read_error: str | None = None
         self.last_packet: Any = None
@@ -206,93 +196,5 @@ def describe(error: Exception) -> str:
     return text[0].lower() + text[1:]
 
 
-def _device(location: int | Path) -> dict[str, Any]:
-    if sys.platform == "darwin":
-        return {"file": f"{location}:none", "format": "avfoundation", "options": {"framerate": "30"}}
-    if sys.platform == "win32":
-        names = [device.name for device in av.enumerate_input_devices("dshow") if "video" in device.media_types]
-        if int(str(location)) >= len(names):
-            raise FileNotFoundError(errno.ENOENT, "no such camera")
-        return {"file": f"video={names[int(str(location))]}", "format": "dshow"}
-    return {"file": f"/dev/video{location}" if isinstance(location, int) else str(location), "format": "v4l2"}
-
-
-def _network(url: str, entry: ResolvedSource) -> dict[str, Any]:
-    scheme = urls.scheme_of(url) or ""
-    options = dict(_SHORT_PROBING) if entry.kind != "video" else {}
-    stall = str(int(1e6 * (_WEB_STALL_S if entry.kind == "video" or "m3u8" in url.lower() else STALL_S)))
-    if scheme.startswith("rtsp"):  # fragments.py says why it is not parsed
-        options = {**_NO_PROBING, "rtsp_transport": entry.source.transport or "tcp", "allowed_media_types": "video"}
-        options |= {"fflags": "+noparse+nofillin"}
-    if scheme in ("udp", "rtp", "rtsp", "rtsps"):  # A keyframe arrives all at once, and overflows the default buffer.
-        options |= {"buffer_size": str(4 << 20), "overrun_nonfatal": "1", "timeout": stall}
-    return {
-        "file": urls.for_ffmpeg(url),
-        "options": options | {"rw_timeout": stall},
-        "timeout": (OPEN_TIMEOUT_S, ReadLimit()),
-    }
-
-
 def open_container(file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Any:
     return av.open(file, "r", options=_LIMITS | (options or {}), **_ANY_TAGS, **arguments)
-
-
-def _open(label: str, file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Demuxer:
-    container = open_container(file, options, **arguments)
-    try:
-        return Demuxer(container, label)
-    except SourceError:
-        container.close()
-        raise
-
-
-def _open_file(label: str, path: Path) -> Demuxer:
-    if not path.stat().st_size:
-        raise SourceError(f"{label}: the file is empty")
-    url = f"file:{os.path.abspath(path)}"  # so that a colon in the name is no protocol
-    with path.open("rb") as file:
-        head = file.read(12)
-    if head[4:8] != b"ftyp":
-        return _open(label, url)
-    try:
-        video = _open(label, url, _NO_PROBING)
-        if video.pixels and (video.reorder_depth or not video.bitstream.may_reorder):
-            return video
-        video.close()  # Its timestamps show no B-frames, but may be wrong.
-        return _open(label, url)
-    except (av.error.InvalidDataError, EOFError):
-        raise SourceError(
-            f"{label}: an unfinished MP4 file: its index (moov) was never written, or is damaged"
-        ) from None
-
-
-def _open_url(label: str, entry: ResolvedSource) -> Demuxer:
-    arguments = _network(entry.location, entry)
-    video = _open(label, **arguments)
-    if video.format != "mov" or not video.stream.frames:
-        return video
-    if (first := video.read()) and not video.read_error:
-        video.unread([first])
-        return video
-    # This MP4's index is at its end, and the server cannot go back to the start. So it is read from a copy.
-    video.close()
-    return _open(label, urls.download(arguments["file"], _WEB_STALL_S))
-
-
-def open_video(entry: ResolvedSource, pipe: Any = None) -> Demuxer:
-    """``pipe`` is a file object to read in place of the entry's location."""
-    location, label = entry.location, entry.label
-    try:
-        if pipe is not None or hasattr(location, "read"):
-            return _open(label, pipe or location)
-        if isinstance(location, str):
-            return _open_url(label, entry)
-        return _open(label, **_device(location)) if entry.kind == "camera" else _open_file(label, location)
-    except (av.error.InvalidDataError, EOFError):
-        silent = entry.kind == "camera" and isinstance(location, str)
-        cause = "timed out, or did not answer with video" if silent else "not a video or an image"
-    except (av.error.FFmpegError, OSError) as error:
-        cause = describe(error)
-        if cause.startswith("wrong password") and urls.has_password(location):
-            cause += " (in a URL, write a % as %25)"
-    raise SourceError(f"{label}: {cause}")  # out here, so that the error has no context with the password in it

@@ -9,6 +9,8 @@ import av.filter
 
 from streampipe.decode.container import CodecTemplate, new_packet
 from streampipe.decode.pictures import PictureMaker
+from streampipe.errors import ConfigError
+from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
 
@@ -137,3 +139,26 @@ class Decoder:
     def _end_deinterlacing(self) -> list[tuple[Any, int | None, bool]]:
         deinterlacer, self._deinterlacer = self._deinterlacer, None
         return deinterlacer.filter(None) if deinterlacer else []
+
+
+class DecoderFactory:
+    """Makes decoders on the CPU. A subclass adds a GPU's."""
+
+    def __init__(self, options: Options, clock: Clock, cores: int) -> None:
+        self._options, self._clock = options, clock
+        self.workers = cores  # the threads that share out files
+
+    def make(self, template: CodecTemplate, threads: int, worker: int | None, *, strict: bool = False) -> Decoder:
+        """``worker`` numbers the threads that share out files; a camera or a paced file has none."""
+        return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict)
+
+
+def make_decoders(options: Options, clock: Clock, cores: int, gpu: Any | None) -> DecoderFactory:
+    """``gpu`` is the torch device whose preprocessor can take frames that never leave the card, if there is one."""
+    if options.decoder != "cpu" and gpu is not None and options.cache is None:
+        from streampipe.decode.nvdec import GpuDecoderFactory
+
+        return GpuDecoderFactory(options, clock, cores, gpu)
+    if options.decoder == "nvdec":
+        raise ConfigError("decoder 'nvdec' needs device='cuda', no cache, and no transform that cannot be folded whole")
+    return DecoderFactory(options, clock, cores)

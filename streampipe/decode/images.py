@@ -1,8 +1,6 @@
 """Still images: JPEG as YUV planes where libturbojpeg is installed, HEIC through libheif, the rest by OpenCV."""
 
 import io
-import warnings
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,13 +9,10 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from streampipe.batch.queues import TaskFrames
 from streampipe.decode.container import HEIC_BRANDS, describe
 from streampipe.errors import SourceError
 from streampipe.picture import Color, Format, Orientation, Picture, check_size
 from streampipe.preprocess.arrays import from_array
-from streampipe.runtime.state import SourceState
-from streampipe.sources.file.workers import DecodeWorker
 
 _ORIENTATION_TAG = 0x0112
 _EXIF_ORIENTATIONS = {
@@ -29,18 +24,20 @@ _EXIF_ORIENTATIONS = {
     7: Orientation(True, True, True),
     8: Orientation(True, True, False),
 }
-_AHEAD = 10
-_CHUNK_BYTES = 16 << 20
 
 
 @cache
 def turbojpeg() -> Any | None:
     import turbojpeg
 
-    # libjpeg warns of harmless oddities, such as padding between markers, that many cameras write.
-    warnings.filterwarnings("ignore", module="turbojpeg")
+    class Quiet(turbojpeg.TurboJPEG):
+        def _TurboJPEG__report_error(self, handle: int) -> None:
+            """The library's private hook. It warns of harmless oddities that many cameras write, such as padding."""
+            if self._TurboJPEG__get_error_code(handle) != turbojpeg.TJERR_WARNING:
+                raise OSError("libturbojpeg cannot decode it")
+
     try:
-        return turbojpeg.TurboJPEG()
+        return Quiet()
     except (RuntimeError, OSError):
         return None
 
@@ -114,14 +111,16 @@ def _heic(data: bytes, name: str) -> Picture:
         raise SourceError(f"{name}: the image is damaged or cut short") from None
 
 
-def read_image(path: Path) -> tuple[Picture, str]:
-    """With the name of the library that decoded it."""
-    name = str(path)
+def read_bytes(path: Path) -> bytes:
     try:
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
-        raise SourceError(f"{name}: {describe(error)}") from None
-    picture, library = (_heic(data, name), "libheif") if _is_heic(data) else _decoded(data, name)
+        raise SourceError(f"{path}: {describe(error)}") from None
+
+
+def decode_image(data: bytes, path: Path) -> tuple[Picture, str]:
+    """With the name of the library that decoded it."""
+    picture, library = (_heic(data, str(path)), "libheif") if _is_heic(data) else _decoded(data, str(path))
     picture.path = path
     return picture, library
 
@@ -146,29 +145,3 @@ def _decoded(data: bytes, name: str) -> tuple[Picture, str]:
     if array.dtype == np.float32:  # What is brighter than white is shown as white.
         array = np.nan_to_num(array).clip(0, 1)
     return from_array(array, "bgr", orientation), "opencv"
-
-
-@dataclass(frozen=True)
-class ImageTask:
-    state: SourceState
-    images: list[tuple[int, Path]]  # each with its index
-    interval_s: float
-
-    def run(self, worker: DecodeWorker, task_frames: TaskFrames) -> None:
-        meter, held_bytes = worker.context.meter, 0
-        for index, path in self.images:
-            worker.context.supervisor.check()
-            started_s = meter.clock.now()
-            try:
-                picture, library = read_image(path)
-            except SourceError as error:
-                meter.drop(self.state, "corrupt")
-                meter.fail(self.state, str(error))
-                continue
-            # Photos may each need a plan. Made in a row for a whole batch, those would hold every decoder up.
-            worker.context.plan_ahead(picture, self.state)
-            self.state.decoders[library] += 1
-            worker.add(self.state, index, index * self.interval_s, picture, started_s, meter.clock.now() - started_s)
-            if (held_bytes := held_bytes + picture.nbytes) > _CHUNK_BYTES:
-                worker.emit(task_frames, _AHEAD)
-        worker.emit(task_frames, _AHEAD)

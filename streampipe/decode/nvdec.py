@@ -9,14 +9,13 @@ import av
 import torch
 from av.codec.hwaccel import HWAccel
 
+from streampipe.batch.queues import READ_AHEAD_BYTES
 from streampipe.decode.container import CodecTemplate, new_packet
-from streampipe.decode.decoder import Decoded, Decoder
+from streampipe.decode.decoder import Decoded, Decoder, DecoderFactory
 from streampipe.decode.pictures import PictureMaker, orientation_of
 from streampipe.options.pipeline import Options
 from streampipe.picture import Orientation, Picture
 from streampipe.runtime.clock import Clock
-from streampipe.sources.context import Decoders
-from streampipe.sources.file.workers import AHEAD_BYTES
 
 # No library call gives the number of engines. More decoders than engines only cost memory.
 _ENGINES = {r"H100|H200|H800|H20\b|B100|B200": 7, r"A100|A800": 5, r"L4\b|A30\b|RTX PRO": 4, r"L40|Ada": 3}
@@ -100,7 +99,7 @@ class NvDecoder(Decoder):
         return frames
 
 
-class GpuDecoders(Decoders):
+class GpuDecoderFactory(DecoderFactory):
     """The first workers drive the engines, and the rest decode on spare cores beside them."""
 
     def __init__(self, options: Options, clock: Clock, cores: int, device: torch.device) -> None:
@@ -108,8 +107,8 @@ class GpuDecoders(Decoders):
         card = torch.cuda.get_device_properties(device)
         self._device, self._engines = device, engines_of(card.name)
         self.workers = self._engines + (0 if options.decoder == "nvdec" else max(cores - _CORES_LEFT_ALONE, 0))
-        # An engine finishes several runs while a core finishes one, and must hold them until that one's turn is over.
-        self._reach = max(min(card.total_memory // 8 // (self._engines * AHEAD_BYTES), 5), 1)
+        # An engine finishes several tasks while a core finishes one, and must hold them until that one's turn is over.
+        self._reach = max(min(card.total_memory // 8 // (self._engines * READ_AHEAD_BYTES), 5), 1)
         self._tried: weakref.WeakKeyDictionary[CodecTemplate, Orientation | None] = weakref.WeakKeyDictionary()
         self._locks: weakref.WeakKeyDictionary[CodecTemplate, threading.Lock] = weakref.WeakKeyDictionary()
 

@@ -67,7 +67,8 @@ class _FramePicture(Picture):
     __slots__ = ("_frame",)
 
     def __init__(self, frame: Any, form: Format, nbytes: int) -> None:
-        self._frame, self.format, self.nbytes, self.path = frame, form, nbytes, None
+        self._frame, self.format, self.nbytes = frame, form, nbytes
+        self.path = self.decode_again = None
 
     @property
     def planes(self) -> tuple[Any, ...]:

@@ -6,7 +6,7 @@ from streampipe.runtime.state import SourceState
 
 
 class SkipPolicy:
-    """Once a frame that others refer to is given up, so is everything up to the next keyframe."""
+    """Once a reference frame is skipped, so is the rest of its GOP."""
 
     def __init__(self, state: SourceState) -> None:
         self.skipping: str | None = None  # the reason

@@ -1,23 +1,28 @@
 """``--model NAME``: a detector together with the preprocessing that it needs."""
 
 import importlib
+import itertools
 import os
 import re
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from PIL import Image
 
+from streampipe.batch.making import preprocess_now
 from streampipe.errors import ConfigError, bad_choice
 from streampipe.frame import Batch
+from streampipe.options.definition import definitions
 from streampipe.options.tensor import TensorOptions
-from streampipe.pipeline import Pipeline
-from streampipe.preprocess.devices import resolve_device
-from streampipe.training.single import Preprocess
+from streampipe.preprocess.arrays import from_array
+from streampipe.preprocess.devices import make_preprocessor, resolve_device
+
+if TYPE_CHECKING:
+    from streampipe.pipeline import Pipeline
 
 THRESHOLD = 0.5
 
@@ -38,10 +43,9 @@ class Model:
 
     def warm_up(self, options: dict[str, Any]) -> None:
         """A model's first call is far slower than the rest."""
-        preprocess = Preprocess(
-            **{name: value for name, value in options.items() if name in TensorOptions.__dataclass_fields__}
-        )
-        self(preprocess([np.zeros((1080, 1920, 3), np.uint8)] * options.get("batch_size", 1)))
+        own = TensorOptions(**{name: value for name, value in options.items() if name in definitions(TensorOptions)})
+        pictures = [from_array(np.zeros((1080, 1920, 3), np.uint8))] * options.get("batch_size", 1)
+        self(preprocess_now(make_preprocessor(own, None), pictures, itertools.count()).tensor)
 
 
 def _named(found: list[dict[str, Any]], names: Any, threshold: float) -> list[dict[str, Any]]:
@@ -159,7 +163,7 @@ def prepare(name: str | None, threshold: float | None, options: dict[str, Any]) 
     return model, options
 
 
-def consume(pipe: Pipeline, batches: Iterable[Batch], model: Model | None) -> None:
+def consume(pipe: "Pipeline", batches: Iterable[Batch], model: Model | None) -> None:
     """The whole of an application: detect, and save if there is anywhere to."""
     for batch in batches:
         found = model(batch.tensor) if model else None

@@ -1,6 +1,7 @@
 """A pipeline's options. Python, the command line and config files all read this one definition."""
 
 import io
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from streampipe.options import checks, keywords
 from streampipe.options.checks import OneOf, boolean, positive, whole
 from streampipe.options.definition import Flag, Tag, definitions, from_mapping, option
 from streampipe.options.grid import Grid
-from streampipe.options.tensor import TensorOptions
+from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.runtime.text import name_of
 
 _CHOOSING = Tag.RUN | Tag.PACK | Tag.MAP | Tag.FRAMES
@@ -58,13 +59,17 @@ class Options(TensorOptions):
         None,
         whole(1, 256),
         "The cores to use. By default, all that the process may.",
-        Tag.RUN | Tag.PACK | Tag.MAP | Tag.CAPACITY,
+        Tag.RUN | Tag.PACK | Tag.MAP | Tag.CAPACITY | Tag.PROBE,
         Flag(int),
     )
     fps: float | None = option(
-        None, positive, "At most this many frames per second of video.", _CHOOSING | Tag.CAPACITY, Flag(float)
+        None,
+        positive,
+        "At most this many frames per second of video.",
+        _CHOOSING | Tag.CAPACITY | Tag.PROBE,
+        Flag(float),
     )
-    realtime: bool = option(False, boolean, "Pace files on the clock.", _PLAYING, Flag(bool))
+    realtime: bool = option(False, boolean, "Pace files on the clock.", _PLAYING | Tag.PROBE, Flag(bool))
     loop: bool = option(False, boolean, "Play files as endless cameras.", _PLAYING, Flag(bool))
     live: bool | None = option(
         None, boolean, "Say whether a pipe, a web address or a file is a camera.", _PLAYING, Flag(bool)
@@ -125,6 +130,9 @@ class Options(TensorOptions):
         super().__post_init__()
         if self.end is not None and self.end <= self.start:
             raise ConfigError(f"end ({self.end:g} s) must be after start ({self.start:g} s)")
+        if self.size and not self.transform:  # Otherwise the first picture tells.
+            channels = 1 if self.channels in ("grey", "stored") else 3
+            check_batch_bytes(self.batch_size, channels * math.prod(self.size) * SAMPLE_BYTES[self.dtype])
 
     def describe(self) -> dict[str, Any]:
         """The options as JSON values, for the report."""

@@ -14,8 +14,18 @@ from streampipe.options.definition import Checked, Flag, Tag, option
 from streampipe.options.style import NORMALIZATIONS, MeanStd, Style
 
 MAX_SIDE = 16384
+MAX_BATCH_BYTES = 8 * 10**9
+SAMPLE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "uint8": 1}
 _RESIZING = Tag.RUN | Tag.PACK | Tag.MAP | Tag.FRAMES
 _NUMBERS = Tag.RUN | Tag.MAP | Tag.VALUES
+
+
+def check_batch_bytes(frames: int, frame_bytes: int) -> None:
+    if frames * frame_bytes > MAX_BATCH_BYTES:
+        raise ConfigError(
+            f"a batch of {frames} would take {frames * frame_bytes / 1e9:,.1f} GB, over the limit of "
+            f"{MAX_BATCH_BYTES / 1e9:g} GB: use a smaller batch_size, size or dtype"
+        )
 
 
 def _size(name: str, value: Any) -> tuple[int, int] | None:

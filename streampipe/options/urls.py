@@ -7,6 +7,9 @@ import tempfile
 from typing import IO
 from urllib.parse import quote, unquote_to_bytes
 
+CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
+WEB_SCHEMES = ("http", "https")
+
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
 _URL_MARKS = "%/:?#[]@!$&'()*+,;="
 _SECRET_FIELD = re.compile(r"(pass|pwd|token|key|secret|auth|sig)(\w*[=:])[^/]*", re.IGNORECASE)

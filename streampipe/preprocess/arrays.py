@@ -1,9 +1,10 @@
-"""Pictures from arrays."""
+"""Pictures from the application's own arrays, tensors and PIL images."""
 
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from streampipe.errors import ConfigError
 from streampipe.picture import Color, Format, Orientation, Picture
@@ -49,3 +50,34 @@ def from_planar(array: Any) -> Picture:
     return Picture(
         planes, Format(array.shape[1], array.shape[2], Color("rgb", _PEAKS[planes[0].dtype.type]), (1, 1, 1))
     )
+
+
+def _as_array(image: Any) -> Any:
+    if isinstance(image, Image.Image):
+        if image.mode == "I":  # how Pillow holds some 16-bit files
+            return np.asarray(image).clip(0, 65535).astype(np.uint16)
+        plain = image.mode in ("L", "LA", "RGB", "RGBA", "F") or image.mode.startswith("I;16")
+        return np.asarray(image if plain else image.convert("RGBA" if image.has_transparency_data else "RGB"))
+    if hasattr(image, "detach"):
+        image = image.detach().cpu()
+        return (image.float() if image.is_floating_point() else image).numpy()
+    if not isinstance(image, np.ndarray):
+        raise ConfigError(f"pass a PIL image, an array, a tensor or a list of them, not {type(image).__name__}")
+    return image
+
+
+def from_any(image: Any, *, copy: bool = False, ambiguous_is_hwc: bool = False) -> Picture:
+    """A PIL image, or an HW, HWC or CHW array or tensor, in RGB order."""
+    array = _as_array(image)
+    if copy:
+        array = array.copy("K")
+    if array.ndim == 3 and not isinstance(image, Image.Image):
+        first, last = array.shape[0] <= 4, array.shape[2] <= 4
+        if first == last and not ambiguous_is_hwc:
+            raise ConfigError(
+                f"a shape of {array.shape} is ambiguous: pass HW, HWC or CHW with 1 to 4 channels and larger sides, "
+                "a batch as NHWC (N x H x W x 1 for grey), or a PIL image"
+            )
+        if first and not last:
+            return from_planar(array)
+    return from_array(array)

@@ -1,20 +1,21 @@
-"""Batches made by the fused CPU kernel, and the base for the other ways of making one."""
+"""What a preprocessor is, and the one that runs the fused CPU kernel."""
 
+import math
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
 
-from streampipe.frame import Batch, Frame
+from streampipe.errors import ConfigError, SourceError
 from streampipe.options.style import Style
-from streampipe.options.tensor import TensorOptions
+from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.picture import Format, Picture
 from streampipe.preprocess.cpu import compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
 from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.pool import Pool
-from streampipe.runtime.state import Item, SourceState
+from streampipe.runtime.state import Item
 
 
 class TensorFit(NamedTuple):
@@ -24,8 +25,8 @@ class TensorFit(NamedTuple):
     style: Style
     shape: tuple[int, ...]
 
-    def job(self, picture: Picture) -> tuple[Picture, Placement, Style]:
-        """A picture that a cache has resized already only needs laying on the tensor."""
+    def kernel_input(self, picture: Picture) -> tuple[Picture, Placement, Style]:
+        """A picture from the cache is resized already, and only needs padding and normalizing."""
         if picture.fitted is None:
             return picture, self.placement, self.style
         return (
@@ -36,46 +37,41 @@ class TensorFit(NamedTuple):
 
 
 class Fitter:
-    """Where pictures land and how they become numbers, by the plain options."""
+    """Works out each picture format's ``TensorFit`` from the plain options."""
 
     def __init__(self, options: TensorOptions) -> None:
         self._options = options
-        self.layout = lru_cache(maxsize=256)(self._layout)
+        self.fit = lru_cache(maxsize=256)(self._fit)
         self.dtype = options.dtype
         self.key = ""  # what decides the resized pixels, beyond the options themselves
 
-    def _layout(self, form: Format, region: Region | None) -> TensorFit:
-        placement, style = self._fit(form, region)
+    def _fit(self, form: Format, region: Region | None) -> TensorFit:
+        placement, style = self._place(form, region)
         return TensorFit(placement, style, tensor_shape(form, placement, style))
 
-    def _fit(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
+    def _place(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
         return place(form.size, self._options.size, self._options.fit, region), self._options.style
 
 
 class BatchBuffer:
-    """One batch while it is made; see the assembler."""
+    """One batch while it is made. Each frame has a slot in it."""
 
     nbytes = 0
-    device_s: float | None = None
+    device_s: float | None = None  # how long ``finish`` took by a GPU's own clock
 
     def __init__(self) -> None:
-        self.drawn: dict[int, tuple[Item, Placement | str]] = {}
+        self.placements: dict[int, Placement | str] = {}  # by slot; see ``Frame.placement``
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
+        """The call that preprocesses one frame into its slot. Several may run at once."""
         raise NotImplementedError
 
     def finish(self, slots: list[int]) -> list[list[int]]:
+        """Bring these slots to the device, and say which of them can share a tensor."""
         return [slots]
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         raise NotImplementedError
-
-    def batch(self, slots: list[int], ages_s: list[float]) -> Batch:
-        frames = []
-        for slot, age_s in zip(slots, ages_s, strict=True):
-            item, placement = self.drawn[slot]
-            frames.append(Frame(item.state.name, item.index, item.time_s, age_s * 1000, item.picture, placement))
-        return Batch(self.tensor(slots), frames)
 
 
 def without_holes(tensor: torch.Tensor, slots: list[int]) -> torch.Tensor:
@@ -88,9 +84,11 @@ def without_holes(tensor: torch.Tensor, slots: list[int]) -> torch.Tensor:
 
 class Preprocessor:
     workers_per_core = 0.34  # The fused pass takes a fraction of the time that decoding does.
+    # The most frames of a file that a worker takes at once. The kernel evicts the interpreter from the CPU's cache,
+    # so the bookkeeping for several frames together costs far less than for each between two kernel calls.
     chunk = 8
-    serial = False
-    stages = "preprocess", "transfer"
+    serial = False  # one frame at a time, in order
+    stages = "preprocess", "transfer"  # what the report calls the work on each frame, and the work on each batch
     device = torch.device("cpu")
     takes_gpu_frames = False
 
@@ -98,10 +96,27 @@ class Preprocessor:
         self.fitter = fitter
 
     def shape(self, item: Item) -> Hashable:
-        return self.fitter.layout(item.picture.format, item.state.roi)[1:]
+        """Frames of different shapes cannot share a buffer."""
+        return self.fitter.fit(item.picture.format, item.state.roi)[1:]
 
-    def plan_ahead(self, picture: Picture, state: SourceState) -> None:
-        """Make the plan for a picture, which ``prepare`` would otherwise make."""
+    def accept(self, item: Item) -> None:
+        """A frame filter. A picture that the options do not fit, as with a ``roi`` outside it, is its source's fault.
+
+        It also makes the plan on the decoder's thread: photos may each need one, which would hold up a whole batch.
+        """
+        picture, state = item.picture, item.state
+        if picture.format != state.planned_format:
+            try:
+                self.plan_ahead(*self.fitter.fit(picture.format, state.roi).kernel_input(picture))
+            except ConfigError as error:
+                raise SourceError(f"{picture.path or state.name}: {error}") from None
+            state.planned_format = picture.format
+
+    def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
+        """Make the plan that ``prepare`` would otherwise make."""
+
+    def free_memory(self) -> None:
+        """The run is over."""
 
     def new_buffer(self, shape: Any, capacity: int) -> BatchBuffer:
         raise NotImplementedError
@@ -117,10 +132,14 @@ class CpuPreprocessor(Preprocessor):
         self.pool = Pool(pinned=pinned)
         compile_kernel(fitter.dtype)
 
-    def plan_ahead(self, picture: Picture, state: SourceState) -> None:
-        kernel_for(picture.format, *self.fitter.layout(picture.format, state.roi)[:2])
+    def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
+        kernel_for(picture.format, placement, style)
+
+    def free_memory(self) -> None:
+        self.pool.clear()
 
     def new_buffer(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> BatchBuffer:
+        check_batch_bytes(capacity, math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype])
         return _CpuBuffer(self.fitter, *self.pool.take((capacity, *shape[1]), shape[0].dtype))
 
     def describe(self) -> dict[str, Any]:
@@ -133,9 +152,9 @@ class _CpuBuffer(BatchBuffer):
         self._fitter, self._tensor, self._array, self.nbytes = fitter, tensor, array, array.nbytes
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        layout = self._fitter.layout(item.picture.format, item.state.roi)
-        self.drawn[slot] = item, layout.placement
-        picture, placement, style = layout.job(item.picture)
+        fit = self._fitter.fit(item.picture.format, item.state.roi)
+        self.placements[slot] = fit.placement
+        picture, placement, style = fit.kernel_input(item.picture)
         return kernel_for(picture.format, placement, style).bind(picture, self._array[slot])
 
     def tensor(self, slots: list[int]) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""Picks where frames are decoded and preprocessed, from the options and the machine."""
+"""Picks where frames are preprocessed, from the options and the machine."""
 
 import importlib.util
 
@@ -6,11 +6,8 @@ import torch
 
 from streampipe.budgets.meter import Meter
 from streampipe.errors import ConfigError
-from streampipe.options.pipeline import Options
 from streampipe.options.tensor import TensorOptions
 from streampipe.preprocess.buffers import CpuPreprocessor, Fitter, Preprocessor
-from streampipe.runtime.clock import Clock
-from streampipe.sources.context import Decoders
 
 
 def _cards() -> int:
@@ -63,13 +60,3 @@ def make_preprocessor(options: TensorOptions, meter: Meter | None) -> Preprocess
 
     chain = ChainFitter(options)
     return TransformPreprocessor(chain, fused(chain), meter, options.seed, pinned=pinned)
-
-
-def make_decoders(options: Options, preprocessor: Preprocessor, clock: Clock, cores: int) -> Decoders:
-    if options.decoder != "cpu" and preprocessor.takes_gpu_frames and options.cache is None:
-        from streampipe.decode.nvdec import GpuDecoders
-
-        return GpuDecoders(options, clock, cores, preprocessor.device)
-    if options.decoder == "nvdec":
-        raise ConfigError("decoder 'nvdec' needs device='cuda', no cache, and no transform that cannot be folded whole")
-    return Decoders(options, clock, cores)

@@ -1,6 +1,7 @@
 """Batches made on a GPU: planes are uploaded frame by frame, and one kernel makes the batch."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from functools import lru_cache, partial
 from typing import Any
@@ -9,8 +10,10 @@ import numpy as np
 import torch
 
 from streampipe.options.style import Style
+from streampipe.options.tensor import SAMPLE_BYTES, check_batch_bytes
 from streampipe.picture import Format, Picture
 from streampipe.preprocess.buffers import BatchBuffer, Fitter, Preprocessor, without_holes
+from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.plan import Plan, make_plan
 from streampipe.preprocess.reference import reference
 from streampipe.runtime.state import Item, SourceState
@@ -54,7 +57,11 @@ class DevicePreprocessor(Preprocessor):
         self._warm_up()
 
     def new_buffer(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> BatchBuffer:
+        check_batch_bytes(capacity, math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype])
         return _DeviceBuffer(self, *shape)
+
+    def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
+        _plan(picture.format, placement, style)
 
     def describe(self) -> dict[str, Any]:
         return {"path": f"{'fused kernel' if self.triton else 'torch'} on {self.device}"}
@@ -75,9 +82,9 @@ class _DeviceBuffer(BatchBuffer):
         self._decoded: list[Any] = []  # the events that say when the GPU's own frames are whole
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        layout = self._owner.fitter.layout(item.picture.format, item.state.roi)
-        self.drawn[slot] = item, layout.placement
-        picture, placement, style = layout.job(item.picture)
+        fit = self._owner.fitter.fit(item.picture.format, item.state.roi)
+        self.placements[slot] = fit.placement
+        picture, placement, style = fit.kernel_input(item.picture)
         return partial(self._bring, slot, picture, _plan(picture.format, placement, style))
 
     def _bring(self, slot: int, picture: Picture, plan: Plan) -> None:

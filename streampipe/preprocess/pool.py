@@ -1,31 +1,28 @@
 """Batch memory that is used again, because touching fresh memory costs several times the whole kernel."""
 
 import math
-from collections import deque
+import weakref
+from collections import OrderedDict, deque
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from streampipe.errors import ConfigError
 from streampipe.preprocess.kernel.program import STORAGE
 from streampipe.preprocess.kernel.simd import aligned
 
-_MOST_IDLE, _MOST_IDLE_BYTES = 64, 256 << 20
+_MOST_KEPT_BYTES, _LEAST_KEPT = 512 << 20, 4  # Buffers past the newest of these are freed as usual.
 _STORAGE = {name: np.dtype(kind) for name, kind in STORAGE.items()}
 _SAME_BITS = {"float16": torch.uint16, "bfloat16": torch.int16}
 
 
-class _Lease(np.ndarray[Any, Any]):
-    """Only a tensor's storage holds this, so it goes when the last tensor, view or array on that storage does."""
+class _Loan(weakref.ref[NDArray[Any]]):
+    """Watches the array that only a tensor's storage holds, and so goes with the last tensor, view or array on it."""
 
-    __slots__ = "buffer", "idle"
+    __slots__ = ("buffer",)
     buffer: NDArray[np.uint8]
-    idle: deque[NDArray[np.uint8]]
-
-    def __del__(self, most_bytes: int = _MOST_IDLE_BYTES) -> None:  # Globals may be gone when the interpreter exits.
-        if (len(self.idle) - 2) * self.nbytes < most_bytes:
-            self.idle.append(self.buffer)
 
 
 class Pool:
@@ -36,7 +33,8 @@ class Pool:
 
     def __init__(self, *, pinned: bool) -> None:
         self._pinned = pinned
-        self._idle: deque[NDArray[np.uint8]] = deque(maxlen=_MOST_IDLE)
+        self._loans: OrderedDict[int, _Loan] = OrderedDict()
+        self._returned: deque[_Loan] = deque()
 
     @staticmethod
     def holds(dtype: str) -> bool:
@@ -49,13 +47,35 @@ class Pool:
             return tensor, tensor.view(_SAME_BITS.get(dtype, tensor.dtype)).numpy()
         storage = _STORAGE[dtype]
         buffer = self._buffer(math.prod(shape) * storage.itemsize)
-        array = _Lease(shape, storage, buffer)
-        array.buffer, array.idle = buffer, self._idle
+        array = np.ndarray(shape, storage, buffer)
+        self._lend(array, buffer)
         tensor = torch.from_numpy(array)
         return tensor.view(getattr(torch, dtype)) if dtype in _SAME_BITS else tensor, np.ndarray(shape, storage, buffer)
 
+    def clear(self) -> None:
+        self._loans.clear()
+        self._returned.clear()
+
+    def _lend(self, array: NDArray[Any], buffer: NDArray[np.uint8]) -> None:
+        # The callback must be C code: Python drops a KeyboardInterrupt that lands in a finalizer.
+        loan = _Loan(array, self._returned.append)
+        loan.buffer = buffer
+        self._loans[id(loan)] = loan
+        while len(self._loans) > _LEAST_KEPT + min(_MOST_KEPT_BYTES // len(buffer), 8192):
+            self._loans.popitem(last=False)
+
     def _buffer(self, nbytes: int) -> NDArray[np.uint8]:
-        while self._idle:
-            if nbytes <= len(buffer := self._idle.pop()) <= 2 * nbytes:
-                return buffer
-        return aligned(nbytes)
+        try:
+            while True:
+                loan = self._returned.pop()
+                self._loans.pop(id(loan), None)
+                if nbytes <= len(loan.buffer) <= 2 * nbytes:
+                    return loan.buffer
+        except IndexError:
+            pass
+        try:
+            return aligned(nbytes)
+        except MemoryError:
+            raise ConfigError(
+                f"there is no memory for a batch of {nbytes / 1e9:,.1f} GB: use a smaller batch_size, size or dtype"
+            ) from None

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 from typing import Any
 
 from streampipe.errors import ConfigError
@@ -19,10 +20,12 @@ def connect(address: str | None) -> Any:
     from streampipe.runtime.cores import usable_cores
 
     here = {} if address else {"num_cpus": usable_cores(), "include_dashboard": False}
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **here)  # type: ignore[arg-type]
     except (ConnectionError, ValueError) as error:
         raise ConfigError(f"no Ray cluster answers at {address}: {str(error).splitlines()[0]}") from None
+    signal.signal(signal.SIGTERM, on_sigterm)  # Ray put in one that exits.
     return ray
 
 

@@ -4,19 +4,20 @@ import contextlib
 import time
 import uuid
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from streampipe.errors import BudgetExceeded, ConfigError, SourceError, StreamPipeError
+from streampipe.errors import BudgetExceeded, ConfigError, SourceError
 from streampipe.options.definition import Tag, definitions
 from streampipe.options.pipeline import Options
 from streampipe.ray.cluster import connect
 from streampipe.reporting.merge import merge
 from streampipe.reporting.report import Report
 from streampipe.runtime.events import log
-from streampipe.runtime.supervisor import Supervisor
 from streampipe.runtime.text import file_stem
-from streampipe.sources.resolve import ResolvedSource
+from streampipe.runtime.threads import ThreadGroup
+from streampipe.sources.base import ResolvedSource
 
 _POLL_S = 1.0
 _STOP_S = 60.0
@@ -28,50 +29,49 @@ class _CameraActor:
     """Ray makes it anew, on any node, when its worker is lost."""
 
     def __init__(
-        self, entries: list[ResolvedSource], options: dict[str, Any], model: str | None, threshold: float | None
+        self, sources: list[ResolvedSource], options: dict[str, Any], model: str | None, threshold: float | None
     ) -> None:
-        self._life, self._supervisor = uuid.uuid4().hex, Supervisor()
+        self._life, self._thread = uuid.uuid4().hex, ThreadGroup(self._fail)
+        self._error: BaseException | None = None
         self._pipe: Any = None
         self._over = self._stopping = False
-        self._supervisor.start("fleet", lambda: self._run(entries, options, model, threshold))
+        self._thread.start("fleet", lambda: self._run(sources, options, model, threshold))
 
     def _run(
-        self, entries: list[ResolvedSource], options: dict[str, Any], name: str | None, threshold: float | None
+        self, sources: list[ResolvedSource], options: dict[str, Any], name: str | None, threshold: float | None
     ) -> None:
         from streampipe.inference.models import consume, prepare
         from streampipe.pipeline import Pipeline
 
-        try:
-            model, options = prepare(name, threshold, options)
-            options["connect_timeout"] = None  # Other actors' cameras may be up.
-            self._pipe = Pipeline(entries, **options)
-            with self._pipe as pipe:
-                consume(pipe, () if self._stopping else pipe, model)
-        except Exception as error:
-            self._supervisor.abort(error)
+        model, options = prepare(name, threshold, options)
+        options["connect_timeout"] = None  # Other actors' cameras may be up.
+        with Pipeline(sources, **options) as self._pipe:
+            consume(self._pipe, () if self._stopping else self._pipe, model)
         self._over = True
 
+    def _fail(self, error: BaseException) -> None:
+        self._error, self._over = error, True
+
     def status(self) -> tuple[str, dict[str, Any] | None, bool, BaseException | None]:
-        return self._life, self._pipe and self._pipe.report().to_dict(), self._over, self._supervisor.error
+        return self._life, self._pipe and self._pipe.report().to_dict(), self._over, self._error
 
     def stop(self) -> tuple[str, dict[str, Any] | None, bool, BaseException | None]:
         self._stopping = True
         if self._pipe:
-            with contextlib.suppress(StreamPipeError):  # Its own thread sees the same error.
-                self._pipe.close()
-            self._supervisor.join(patient=True)
+            self._pipe.close()
+            self._thread.join()
         return self.status()
 
 
-def _own_outputs(entries: list[ResolvedSource], outputs: Any) -> list[Path]:
+def _own_outputs(sources: list[ResolvedSource], outputs: Any) -> list[Path]:
     """Each node writes to its own disk, under names that would not clash on a shared one."""
     paths = [
         Path(path).absolute()
         for path in (outputs if isinstance(outputs, list | tuple) else [outputs] if outputs else [])
     ]
-    one_file = (".jsonl", ".mp4") if len(entries) == 1 else (".jsonl",)
+    one_file = (".jsonl", ".mp4") if len(sources) == 1 else (".jsonl",)
     return [
-        path.with_stem(f"{path.stem}-{file_stem(entries[0].name)}") if path.suffix.lower() in one_file else path
+        path.with_stem(f"{path.stem}-{file_stem(sources[0].name)}") if path.suffix.lower() in one_file else path
         for path in paths
     ]
 
@@ -90,7 +90,7 @@ class _Fleet:
     def __init__(
         self,
         ray: Any,
-        entries: list[ResolvedSource],
+        sources: list[ResolvedSource],
         options: dict[str, Any],
         model: str | None,
         threshold: float | None,
@@ -99,15 +99,15 @@ class _Fleet:
         resources, on_gpu = ray.cluster_resources(), str(options.get("device", "cpu")).startswith("cuda")
         if on_gpu and not resources.get("GPU"):
             raise ConfigError(f"device {options['device']!r} needs a GPU, and the cluster has none")
-        count = max(min(len(entries), int(resources.get("GPU" if on_gpu else "CPU", 1))), 1)
-        crew = ray.remote(num_cpus=_ACTOR_CPUS, num_gpus=0.5 * on_gpu, max_restarts=-1, scheduling_strategy="SPREAD")(
-            _CameraActor
-        )
+        count = max(min(len(sources), int(resources.get("GPU" if on_gpu else "CPU", 1))), 1)
+        actor_class = ray.remote(
+            num_cpus=_ACTOR_CPUS, num_gpus=0.5 * on_gpu, max_restarts=-1, scheduling_strategy="SPREAD"
+        )(_CameraActor)
         shared = {"workers": max(int(resources.get("CPU", 1)) // count, 1), **options, "duration": None}
-        crews = [entries[number::count] for number in range(count)]
+        shares = [sources[number::count] for number in range(count)]
         self.actors = [
-            crew.remote(own, shared | {"output": _own_outputs(own, options.get("output"))}, model, threshold)
-            for own in crews
+            actor_class.remote(own, shared | {"output": _own_outputs(own, options.get("output"))}, model, threshold)
+            for own in shares
         ]
         self.over: set[Any] = set()
         self.errors: list[BaseException] = []
@@ -157,32 +157,35 @@ class _Fleet:
 
 
 def run_fleet(
-    entries: list[ResolvedSource], options: dict[str, Any], model: str | None, threshold: float | None, address: str
+    sources: list[ResolvedSource],
+    options: dict[str, Any],
+    model: str | None,
+    threshold: float | None,
+    address: str,
+    is_stopped: Callable[[], bool],
 ) -> tuple[Report, BaseException | None]:
     if wrong := [name for name in definitions(Options, Tag.NOT_IN_FLEET) if options.get(name)]:
         raise ConfigError(f"{wrong[0]} works in one process, so not with --address")
     ray = connect(address)
     from streampipe.ray.storage import absolute
 
-    fleet = _Fleet(ray, [absolute(entry) for entry in entries], options, model, threshold)
-    interrupt, duration_s = None, options.get("duration") or float("inf")
-    try:
-        while len(fleet.over) < len(fleet.actors) and all(isinstance(error, SourceError) for error in fleet.errors):
-            fleet.poll("status", _POLL_S)
-            if (left_s := duration_s - (time.monotonic() - (fleet.began_s or time.monotonic()))) <= 0:
-                break
-            time.sleep(min(_POLL_S, left_s))
-    except KeyboardInterrupt as error:
-        interrupt = error
+    fleet = _Fleet(ray, [absolute(source) for source in sources], options, model, threshold)
+    duration_s = options.get("duration") or float("inf")
+    while len(fleet.over) < len(fleet.actors) and all(isinstance(error, SourceError) for error in fleet.errors):
+        fleet.poll("status", _POLL_S)
+        left_s = duration_s - (time.monotonic() - (fleet.began_s or time.monotonic()))
+        if left_s <= 0 or is_stopped():
+            break
+        time.sleep(min(_POLL_S, left_s))
     fleet.poll("stop", _STOP_S)
     ray.shutdown()
     report, errors = fleet.report(), sorted(fleet.errors, key=lambda error: not isinstance(error, BudgetExceeded))
     if errors and all(isinstance(error, SourceError) for error in errors):
         errors = [SourceError("\n  ".join(map(str, errors)))]
-    if not errors and not any(source["read"] for source in report.to_dict()["sources"].values()):
+    if not errors and not is_stopped() and not any(source["read"] for source in report.to_dict()["sources"].values()):
         errors = [
             SourceError(
                 "no source gave a frame: " + "; ".join(event["message"] for event in report.to_dict()["events"][-5:])
             )
         ]
-    return report, interrupt or (errors[0] if errors else None)
+    return report, errors[0] if errors else None

@@ -16,7 +16,7 @@ from streampipe.ray.storage import state_of
 from streampipe.runtime.text import encodable
 from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.lines import record
-from streampipe.sources.resolve import ResolvedSource
+from streampipe.sources.base import ResolvedSource
 from streampipe.storage import files
 
 VERSION = 1
@@ -35,12 +35,12 @@ SCHEMA = pyarrow.schema(
 )
 
 
-def row_of(annotated: AnnotatedFrame, entry: ResolvedSource) -> dict[str, Any]:
-    row = {"path": shown(entry.location), "scores": []} | record(annotated)
+def row_of(annotated: AnnotatedFrame, source: ResolvedSource) -> dict[str, Any]:
+    row = {"path": shown(source.location), "scores": []} | record(annotated)
     return row | {
         "source": encodable(row["source"]),
         "path": encodable(row["path"]),
-        "labels": [encodable(label) for label in annotated.labels or []],
+        "labels": [encodable(label) for label in annotated.result.labels or []],
     }
 
 
@@ -89,25 +89,25 @@ class MapFolder:
             )
 
     @staticmethod
-    def _names(entry: ResolvedSource) -> tuple[str, str]:
+    def _names(source: ResolvedSource) -> tuple[str, str]:
         """Of the source, and of the state that it is in."""
-        return _digest((shown(entry.location), entry.number), 16), _digest(state_of(entry), 8)
+        return _digest(source.identity, 16), _digest(state_of(source), 8)
 
-    def done(self, entry: ResolvedSource) -> tuple[set[int], int | None]:
+    def done(self, source: ResolvedSource) -> tuple[set[int], int | None]:
         """The parts that are written, and how many there are in all if that is known."""
-        source, state = self._names(entry)
-        written = self._written[source]
+        name, state = self._names(source)
+        written = self._written[name]
         if any(match[2] != state for match in written):
             raise ConfigError(
-                f"{entry.label} has changed since its rows were written; "
-                f"remove {self._folder / source}-*.parquet to do it again"
+                f"{source.label} has changed since its rows were written; "
+                f"remove {self._folder / name}-*.parquet to do it again"
             )
         return {int(match[3]) for match in written}, int(written[0][4]) if written else None
 
-    def earlier_errors(self, entry: ResolvedSource) -> list[str]:
-        damaged = [self._folder / match[0] for match in self._written[self._names(entry)[0]] if match[5]]
+    def earlier_errors(self, source: ResolvedSource) -> list[str]:
+        damaged = [self._folder / match[0] for match in self._written[self._names(source)[0]] if match[5]]
         return [pyarrow.parquet.read_schema(path).metadata[b"error"].decode() for path in damaged]
 
-    def write(self, entry: ResolvedSource, number: int, count: int, data: bytes, *, damaged: bool) -> None:
-        source, state = self._names(entry)
-        files.replace(self._folder / f"{source}-{state}-{number:05d}of{count:05d}{'-damaged' * damaged}.parquet", data)
+    def write(self, source: ResolvedSource, number: int, count: int, data: bytes, *, damaged: bool) -> None:
+        name, state = self._names(source)
+        files.replace(self._folder / f"{name}-{state}-{number:05d}of{count:05d}{'-damaged' * damaged}.parquet", data)

@@ -23,7 +23,7 @@ from streampipe.ray.cluster import task_cores
 from streampipe.ray.map_folder import MapFolder, row_of, to_parquet
 from streampipe.ray.storage import cut, opened
 from streampipe.saving.annotations import annotate
-from streampipe.sources.resolve import ResolvedSource
+from streampipe.sources.base import ResolvedSource
 
 _RETRIES = 8  # by Ray, after a worker or a node has died
 
@@ -62,17 +62,15 @@ def _loaded(name: str, threshold: float | None, options: str) -> tuple[Model | N
     return prepare(name, threshold, json.loads(options))
 
 
-def _detect(entry: ResolvedSource, job: MapJob) -> tuple[bytes | None, int, str | None] | StreamPipeError:
+def _detect(source: ResolvedSource, job: MapJob) -> tuple[bytes | None, int, str | None] | StreamPipeError:
     """Parquet, its number of rows, and what was wrong with the source. Ray would wrap a raised error in a traceback."""
     rows, error = [], None
     try:
         model, options = _loaded(job.model, job.threshold, json.dumps(job.options))
         assert model is not None
-        with opened(entry) as local:
+        with opened(source) as local:
             for batch in Pipeline([local], **{"workers": task_cores(), **options}):
-                rows += [
-                    row_of(annotated, entry) for annotated in annotate(batch.frames, model(batch.tensor), None, None)
-                ]
+                rows += [row_of(annotated, source) for annotated in annotate(batch.frames, model(batch.tensor))]
     except SourceError as damage:
         error = str(damage)
     except StreamPipeError as mistake:
@@ -82,17 +80,17 @@ def _detect(entry: ResolvedSource, job: MapJob) -> tuple[bytes | None, int, str 
 
 
 def map_archive(
-    entries: list[ResolvedSource], job: MapJob, folder: Path, show: Callable[[float, int, str], None]
+    sources: list[ResolvedSource], job: MapJob, folder: Path, show: Callable[[float, int, str], None]
 ) -> Outcome:
     results, outcome = MapFolder(folder, job.settings()), Outcome()
     uncut: deque[tuple[ResolvedSource, set[int]]] = deque()
-    for entry in entries:
-        done, count = results.done(entry)
+    for source in sources:
+        done, count = results.done(source)
         outcome.parts_before += len(done)
-        outcome.errors += results.earlier_errors(entry)
+        outcome.errors += results.earlier_errors(source)
         if len(done) != count:
-            uncut.append((entry, done))
-    share = float(len(entries) - len(uncut))  # of the entries, finished
+            uncut.append((source, done))
+    share = float(len(sources) - len(uncut))  # of the sources, finished
 
     on_gpu = str(job.options.get("device", "cpu")).startswith("cuda")
     cutter = ray.remote(max_retries=_RETRIES)(cut)
@@ -109,14 +107,14 @@ def map_archive(
                     running[detector.remote(waiting[0][1], job)] = waiting[0]
                     waiting.popleft()
                 else:
-                    running[cutter.remote(uncut[0][0], job.options, job.is_enough)] = uncut[0]
+                    running[cutter.remote(uncut[0][0], Options(**job.options), job.is_enough)] = uncut[0]
                     uncut.popleft()
             for ready in ray.wait(list(running), timeout=1)[0]:
                 task, value = running.pop(ready), _result(ready)
                 if isinstance(value, list):
-                    entry, done = task
+                    source, done = task
                     waiting += [
-                        (entry, part, number, len(value)) for number, part in enumerate(value, 1) if number not in done
+                        (source, part, number, len(value)) for number, part in enumerate(value, 1) if number not in done
                     ]
                     share += len(done) / len(value)
                     continue
@@ -129,7 +127,7 @@ def map_archive(
                     share + 1 / (task[3] if len(task) > 2 else 1),
                 )
                 outcome.errors += [error] if error else []
-            show(share, len(entries), f"{outcome.rows:,} frames in {outcome.parts:,} parts")
+            show(share, len(sources), f"{outcome.rows:,} frames in {outcome.parts:,} parts")
     finally:
         for task in running:
             ray.cancel(task, force=True)

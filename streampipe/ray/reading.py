@@ -12,20 +12,20 @@ from ray.data.block import BlockMetadata
 from ray.data.extensions import ArrowTensorArray
 
 from streampipe.errors import ConfigError
-from streampipe.options.pipeline import for_dataset
+from streampipe.options.pipeline import Options, for_dataset
 from streampipe.pipeline import Pipeline
 from streampipe.ray.cluster import task_cores
-from streampipe.ray.storage import cut, list_entries, opened, state_of
-from streampipe.sources.resolve import ResolvedSource
+from streampipe.ray.storage import cut, list_sources, opened, state_of
+from streampipe.sources.base import ResolvedSource
 
 _TASKS_PER_CORE = 4
 _LEAST_FRAMES, _MOST_BYTES = 60, 128 << 20  # in one part of a file
 _BATCH = 8  # Ray joins these into blocks. A batch holds on to its full-size pictures, so it is kept short.
 
 
-def _blocks(entries: list[ResolvedSource], options: dict[str, Any]) -> Iterator[pyarrow.Table]:
-    for entry in entries:
-        with opened(entry) as local:
+def _blocks(sources: list[ResolvedSource], options: dict[str, Any]) -> Iterator[pyarrow.Table]:
+    for source in sources:
+        with opened(source) as local:
             for batch in Pipeline([local], **{"workers": task_cores(), **options}, batch_size=_BATCH, pin_memory=False):
                 yield pyarrow.table(
                     {
@@ -54,37 +54,37 @@ class _Videos(Datasource):
 
     def get_read_tasks(self, *_: Any, **__: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ReadTask(partial(_blocks, entries, self._options), unknown) for entries in self._tasks]
+        return [ReadTask(partial(_blocks, sources, self._options), unknown) for sources in self._tasks]
 
 
-def read(sources: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Dataset:
+def read(given: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Dataset:
     checked = for_dataset(options, "Ray Dataset")
     if checked.dtype == "bfloat16":
         raise ConfigError("dtype='bfloat16' does not apply to a Ray Dataset")
-    entries = list_entries(sources, checked, filesystem)
-    for entry in entries:
-        entry.check_found()
+    sources = list_sources(given, checked, filesystem)
+    for source in sources:
+        source.check_found()
     if not ray.is_initialized():
         ray.init()
-    sizes = [sum(size for size, _ in state_of(entry)) for entry in entries]
+    sizes = [sum(size for size, _ in state_of(source)) for source in sources]
     part_bytes = min(sum(sizes) / (_TASKS_PER_CORE * max(ray.cluster_resources().get("CPU", 1), 1)), _MOST_BYTES)
-    span = {"start": checked.start, "end": checked.end}
+    span = Options(start=checked.start, end=checked.end)
     cutter = ray.remote(cut)
     cutting = [
-        cutter.remote(entry, span, partial(_is_enough, part_bytes)) if size > 1.5 * part_bytes else None
-        for entry, size in zip(entries, sizes, strict=True)
+        cutter.remote(source, span, partial(_is_enough, part_bytes)) if size > 1.5 * part_bytes else None
+        for source, size in zip(sources, sizes, strict=True)
     ]
 
     # Small files share a task.
     tasks: list[list[ResolvedSource]] = []
     filled = part_bytes
-    for entry, size, pending in zip(entries, sizes, cutting, strict=True):
+    for source, size, pending in zip(sources, sizes, cutting, strict=True):
         if pending is not None:
             tasks, filled = tasks + [[part] for part in ray.get(pending)], part_bytes
         elif filled >= part_bytes:
-            tasks.append([entry])
+            tasks.append([source])
             filled = size
         else:
-            tasks[-1].append(entry)
+            tasks[-1].append(source)
             filled += size
     return ray.data.read_datasource(_Videos(tasks, options), override_num_blocks=len(tasks))

@@ -6,7 +6,7 @@ import fnmatch
 import glob
 import io
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,14 +14,13 @@ from typing import Any
 import pyarrow
 import pyarrow.fs
 
-from streampipe.decode.container import open_video
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options import urls
 from streampipe.options.pipeline import Options
 from streampipe.options.source import Source
-from streampipe.sources.file.planner import Planner
-from streampipe.sources.file.shards import RangeShard, cut_video
-from streampipe.sources.resolve import CAMERA_SCHEMES, WEB_SCHEMES, ResolvedSource, collection, resolve
+from streampipe.sources.base import MissingSource, ResolvedSource
+from streampipe.sources.resolve import collection, listed, resolve
+from streampipe.sources.video import VideoFile
 
 _READ_BYTES = 4 << 20
 
@@ -59,8 +58,8 @@ class _Reader(io.BufferedReader):
     name = ""
 
 
-def _listed(source: Source, filesystem: Any) -> list[ResolvedSource]:
-    text = str(source.location)
+def _found_on(settings: Source, filesystem: Any) -> list[ResolvedSource]:
+    text = str(settings.location)
     scheme, label = urls.scheme_of(text), urls.redacted(text) if urls.scheme_of(text) else text
     try:
         if filesystem is None:
@@ -78,11 +77,7 @@ def _listed(source: Source, filesystem: Any) -> list[ResolvedSource]:
                 pyarrow.fs.FileSelector(path, allow_not_found=True, recursive=bool(pattern))
             )
     except (OSError, pyarrow.ArrowException):
-        return [
-            ResolvedSource(
-                "missing", label, Source(label), problem="cannot be listed: check its address and credentials"
-            )
-        ]
+        return [MissingSource(label, Source(label), "cannot be listed: check its address and credentials")]
     prefix = f"{scheme}://" if scheme else ""
     stored = [
         Stored(filesystem, info.path, info.size, info.mtime_ns, prefix)
@@ -90,39 +85,32 @@ def _listed(source: Source, filesystem: Any) -> list[ResolvedSource]:
         if info.is_file and (pattern is None or fnmatch.fnmatchcase(info.path, pattern.replace("**/", "*")))
     ]
     name = PurePosixPath(pattern or path).name
-    if len(stored) == 1 and stored[0].path == path and collection(source, name, stored, "")[0].kind == "missing":
+    if len(stored) == 1 and stored[0].path == path and collection(settings, name, stored, "")[0].complaint:
         # It was named outright, so it is a video whatever its suffix.
-        return [ResolvedSource("video", name, dataclasses.replace(source, location=stored[0]))]
-    return collection(dataclasses.replace(source, location=label), name, stored, "no videos or images are there")
+        return [VideoFile(name, dataclasses.replace(settings, location=stored[0]))]
+    return collection(dataclasses.replace(settings, location=label), name, stored, "no videos or images are there")
 
 
-def list_entries(sources: Any, options: Options, filesystem: Any = None) -> list[ResolvedSource]:
+def list_sources(given: Any, options: Options, filesystem: Any = None) -> list[ResolvedSource]:
     """Local paths must be the same on every node."""
 
-    def expand(source: Source) -> list[ResolvedSource] | None:
-        scheme = urls.scheme_of(source.location) if isinstance(source.location, str) else None
-        is_ours = scheme in (None, "file", *CAMERA_SCHEMES, *WEB_SCHEMES)
-        return None if is_ours and filesystem is None else _listed(source, filesystem)
+    def expand(settings: Source) -> list[ResolvedSource] | None:
+        scheme = urls.scheme_of(settings.location) if isinstance(settings.location, str) else None
+        is_ours = scheme in (None, "file", *urls.CAMERA_SCHEMES, *urls.WEB_SCHEMES)
+        return None if is_ours and filesystem is None else _found_on(settings, filesystem)
 
-    entries = resolve(sources, options, expand=expand)
-    for entry in entries:
-        if not entry.is_stored:
-            raise ConfigError(f"{entry.label}: an archive is made of files; for cameras, use run with --address")
-    return [absolute(entry) for entry in entries]
-
-
-def absolute(entry: ResolvedSource) -> ResolvedSource:
-    def fixed(location: Any) -> Any:
-        return Path(os.path.abspath(location)) if isinstance(location, Path) else location
-
-    return dataclasses.replace(
-        entry,
-        source=dataclasses.replace(entry.source, location=fixed(entry.location)),
-        images=tuple(map(fixed, entry.images)),
-    )
+    sources = resolve(listed(given), options, expand=expand)
+    for source in sources:
+        if not source.is_stored:
+            raise ConfigError(f"{source.label}: an archive is made of files; for cameras, use run with --address")
+    return [absolute(source) for source in sources]
 
 
-def state_of(entry: ResolvedSource) -> list[tuple[int, int | None]]:
+def absolute(source: ResolvedSource) -> ResolvedSource:
+    return source.with_locations(lambda place: Path(os.path.abspath(place)) if isinstance(place, Path) else place)
+
+
+def state_of(source: ResolvedSource) -> list[tuple[int, int | None]]:
     """The size and the date of each of its files."""
 
     def state(file: Any) -> tuple[int, int | None]:
@@ -130,14 +118,14 @@ def state_of(entry: ResolvedSource) -> list[tuple[int, int | None]]:
             return file.size, file.modified_ns
         return (file.stat().st_size, file.stat().st_mtime_ns) if isinstance(file, Path) and file.exists() else (0, None)
 
-    return [state(file) for file in entry.images or [entry.location]]
+    return [state(file) for file in source.files]
 
 
 @contextlib.contextmanager
-def opened(entry: ResolvedSource) -> Iterator[ResolvedSource]:
-    """The entry as a local pipeline can read it."""
-    if not isinstance(stored := entry.location, Stored) or entry.kind != "video":
-        yield entry
+def opened(source: ResolvedSource) -> Iterator[ResolvedSource]:
+    """The source as a local pipeline can read it."""
+    if not isinstance(stored := source.location, Stored):
+        yield source
         return
     try:
         file = _Reader(stored.filesystem.open_input_file(stored.path), _READ_BYTES)
@@ -145,24 +133,12 @@ def opened(entry: ResolvedSource) -> Iterator[ResolvedSource]:
         raise SourceError(f"{stored}: {str(error).splitlines()[0]}") from None
     with file:
         file.name = str(stored)
-        yield dataclasses.replace(entry, source=dataclasses.replace(entry.source, location=file))
+        yield source.with_locations(lambda _: file)
 
 
-def cut(
-    entry: ResolvedSource, options: Mapping[str, Any], is_enough: Callable[[int, int], bool]
-) -> list[ResolvedSource]:
-    """Parts that each reach ``is_enough(frames, bytes)``.
-
-    What cannot be opened stays whole, to fail where it is read.
-    """
-    parts: list[RangeShard] = []
-    if entry.kind == "images":
-        first = nbytes = 0
-        for number, (size, _) in enumerate(state_of(entry), 1):
-            if is_enough(number - first, nbytes := nbytes + size) or number == len(entry.images):
-                parts, first, nbytes = [*parts, RangeShard(first, number)], number, 0
-    elif entry.kind == "video":
-        start_s = options.get("start", 0.0)
-        with contextlib.suppress(SourceError), opened(entry) as local, contextlib.closing(open_video(local)) as video:
-            parts = cut_video(video, Planner(video, entry.source.fps, start_s, options.get("end")), start_s, is_enough)
-    return [dataclasses.replace(entry, part=part) for part in parts] if len(parts) > 1 else [entry]
+def cut(source: ResolvedSource, options: Options, is_enough: Callable[[int, int], bool]) -> list[ResolvedSource]:
+    """Parts that each reach ``is_enough(frames, bytes)``. One that cannot be opened stays whole, and fails later."""
+    shards = []
+    with contextlib.suppress(SourceError), opened(source) as local:
+        shards = local.cut(options, [size for size, _ in state_of(source)], is_enough)
+    return [dataclasses.replace(source, shard=shard) for shard in shards] if len(shards) > 1 else [source]

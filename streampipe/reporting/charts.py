@@ -21,6 +21,7 @@ _FATES = {
     "degraded": "#7c3aed",
     "budget": _ALARM,
     "corrupt": "#111827",
+    "failed": "#7f1d1d",
 }
 _MARKS = {
     "lost": ("x", "#111827"),

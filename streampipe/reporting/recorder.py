@@ -11,10 +11,11 @@ import numpy as np
 from streampipe.reporting.histograms import Histograms
 from streampipe.reporting.history import History
 from streampipe.runtime.events import Event
-from streampipe.runtime.state import Item, Span
+from streampipe.runtime.state import Item, SourceState, Span
 
 _SLOWEST = 10
 _EVENTS = 1000
+_MOST_DETAILED = 256  # paced files with series of their own, which take about 250 kB each
 _TRACED_SPANS = 100_000
 
 
@@ -25,6 +26,7 @@ class Recorder:
         self.began_s = 0.0
         # A paced or live source has series of its own. Files at full speed, which may be thousands, share theirs.
         self.series: dict[tuple[str, str | None], int] = {}
+        self._detailed: set[str] = set()
         self.histograms = Histograms()
         self.history = History(4)  # time, wait, work, breaches
         self.queues: dict[str, int] = {}
@@ -37,8 +39,10 @@ class Recorder:
         self.thread_names: dict[int | None, str] = {}
 
     def copy(self) -> "Recorder":
+        """Without the trace."""
         twin = copy.copy(self)
-        for name in "series", "queues", "busy_s", "slowest", "events", "event_counts":
+        twin.trace = None
+        for name in "series", "_detailed", "queues", "busy_s", "slowest", "events", "event_counts":
             setattr(twin, name, copy.copy(getattr(self, name)))
         twin.histograms, twin.history, twin.depths = copy.deepcopy((self.histograms, self.history, self.depths))
         return twin
@@ -52,7 +56,7 @@ class Recorder:
 
         for (stage, _, thread), busy_ms in zip(kinds, np.bincount(kind, work_ms / shared_by), strict=True):
             self.busy_s[stage, thread] = self.busy_s.get((stage, thread), 0) + float(busy_ms) / 1000
-        names = [(stage, state.name if state.timed else None) for stage, state, _ in kinds]
+        names = [(stage, self._series_owner(state)) for stage, state, _ in kinds]
         series = np.array([self.series.setdefault(name, len(self.series)) for name in names])[kind]
         time_ms = work_ms + wait_ms * np.array([state.timed for _, state, _ in kinds])[kind]
         self.histograms.add(series, time_ms)
@@ -61,6 +65,11 @@ class Recorder:
         if self.trace is not None:
             self.trace.extend(spans)
             self.thread_names |= {thread.ident: thread.name for thread in threading.enumerate()}
+
+    def _series_owner(self, state: SourceState) -> str | None:
+        if state.live or (state.timed and len(self._detailed) < _MOST_DETAILED):
+            self._detailed.add(state.name)
+        return state.name if state.timed and state.name in self._detailed else None
 
     def record_delivery(self, item: Item, age_s: float, now_s: float) -> None:
         if len(self.slowest) == _SLOWEST and age_s <= self.slowest[0][0]:

@@ -5,7 +5,7 @@ import math
 from typing import Any
 
 from streampipe.budgets.limits import STAGES
-from streampipe.budgets.meter import Meter
+from streampipe.budgets.policy import BudgetPolicy
 from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.stored import VERSION, empty_sections
@@ -35,10 +35,10 @@ def _curves(recorder: Recorder, series: list[int]) -> Json:
     return recorder.history.curves(series) | {"breaches": breaches.astype(int).tolist()}
 
 
-def _stage(recorder: Recorder, meter: Meter, stage: str, series: list[int]) -> Json:
-    limits = [meter.budgets.limit(stage, state) for state in meter.states if state.timed] or [
-        meter.budgets.limit(stage, SourceState(""))
-    ]
+def _stage(recorder: Recorder, policy: BudgetPolicy, stage: str, series: list[int]) -> Json:
+    meter = policy.meter
+    timed = [state for state in meter.states if state.timed] or [SourceState("")]
+    limits = [policy.limits.limit(stage, state) for state in timed]
     seconds, action = min(limits)  # Defaults differ from source to source; this is the tightest.
     busiest_s = max(busy_s for (name, _), busy_s in recorder.busy_s.items() if name == stage)
     return _summary(recorder, series) | {
@@ -73,9 +73,9 @@ def _sources(states: list[SourceState]) -> dict[str, Json]:
     return sources
 
 
-def of_nothing(problems: dict[str, str]) -> Json:
-    """For a run that could not start, from each source's name and what is wrong with it."""
-    sources = _sources([SourceState(name, errors=[problem]) for name, problem in problems.items()])
+def of_nothing(problems: dict[str, str | None]) -> Json:
+    """For a run that could not start, from each source's name and what is wrong with it, if anything."""
+    sources = _sources([SourceState(name, errors=[problem] if problem else []) for name, problem in problems.items()])
     report = {
         "version": VERSION,
         "duration_s": 0.0,
@@ -88,11 +88,13 @@ def of_nothing(problems: dict[str, str]) -> Json:
     return report
 
 
-def snapshot(recorder: Recorder, meter: Meter, context: Json, *, brief: bool = False) -> Json:
+def snapshot(recorder: Recorder, policy: BudgetPolicy, context: Json, *, brief: bool = False) -> Json:
     """``context`` holds the sections that others know, such as the options. A ``brief`` one has no curves."""
+    meter = policy.meter
     with meter.lock:  # Only for the copy: frames wait for this lock.
-        meter.flush()
-        recorder, sources = recorder.copy(), _sources(meter.states)
+        recorder, spans, sources = recorder.copy(), meter.spans[:], _sources(meter.states)
+    if spans:  # into the copy, so that an interrupt here harms nothing
+        recorder.record(spans)
     by_stage: dict[str, list[int]] = {stage: [] for stage in STAGES}
     cameras = {}
     for (stage, source), series in recorder.series.items():
@@ -111,7 +113,7 @@ def snapshot(recorder: Recorder, meter: Meter, context: Json, *, brief: bool = F
     }
     report |= {
         "sources": sources,
-        "stages": {stage: _stage(recorder, meter, stage, series) for stage, series in by_stage.items()},
+        "stages": {stage: _stage(recorder, policy, stage, series) for stage, series in by_stage.items()},
         **context,
         **empty_sections(),
         "event_counts": dict(recorder.event_counts),

@@ -1,1 +1,1 @@
-"""Threads, queues and budgets. Nothing here knows about pixels, and nothing elsewhere starts a thread."""
+"""Threads, channels, events and the clock. Nothing here knows about pixels."""

@@ -1,46 +1,43 @@
 """Runs an event loop's blocking calls on one thread."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from streampipe.runtime.channel import Channel
-from streampipe.runtime.supervisor import Supervisor
+from streampipe.runtime.threads import THREAD_PREFIX
 
 T = TypeVar("T")
 
 
 class CallThread:
-    """Unlike an executor's, this thread cannot keep the interpreter from exiting while it waits for a camera."""
+    """Unlike an executor's threads, this one cannot keep the interpreter from exiting while it waits for a camera."""
 
     def __init__(self) -> None:
-        self._calls: Channel[tuple[Callable[[], Any], Future[Any]]] | None = None
-        self._closed = False
+        self._calls: Channel[tuple[Callable[[], Any], Future[Any]]] = Channel(1)
+        self._started = False
 
     def submit(self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
-        if self._closed:  # Nothing is left to wait for.
-            self._run(call, future)
-            return future
-        if self._calls is None:
-            calls = self._calls = Channel(1)
-            Supervisor().start("async", lambda: self._serve(calls))
-        self._calls.put_anyway((call, future))
+        if not self._calls.put_anyway((call, future)):  # The pipeline has closed, so the call has nothing to wait for.
+            _run(call, future)
+        elif not self._started:
+            self._started = True
+            threading.Thread(target=self._serve, name=f"{THREAD_PREFIX}async", daemon=True).start()
         return future
 
     def close(self) -> None:
-        self._closed = True
-        if self._calls is not None:
-            self._calls.close()
+        self._calls.close()
 
-    def _serve(self, calls: Channel[tuple[Callable[[], Any], Future[Any]]]) -> None:
-        for errand in calls:
-            self._run(*errand)
-            del errand  # It refers to the pipeline, which could otherwise never be dropped.
+    def _serve(self) -> None:
+        for request in self._calls:
+            _run(*request)
+            del request  # It refers to the pipeline, which could otherwise never be dropped.
 
-    @staticmethod
-    def _run(call: Callable[[], T], future: Future[T]) -> None:
-        try:
-            future.set_result(call())
-        except BaseException as error:
-            future.set_exception(error)
+
+def _run(call: Callable[[], T], future: Future[T]) -> None:
+    try:
+        future.set_result(call())
+    except BaseException as error:
+        future.set_exception(error)

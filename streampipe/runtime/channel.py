@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Aborted(Exception):
-    """The graph is stopping. It unwinds a worker, and is not an error."""
+    """The pipeline is stopping. It unwinds a worker, and is not an error."""
 
 
 class Channel(Generic[T]):
@@ -19,7 +19,8 @@ class Channel(Generic[T]):
         self._capacity = capacity
         self._entries: deque[tuple[T, float]] = deque()
         self._load = 0.0
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._closed = self._aborted = False
 
     def __len__(self) -> int:
@@ -28,14 +29,11 @@ class Channel(Generic[T]):
     def has_room(self) -> bool:
         return self._load < self._capacity or not self._entries
 
-    def wait_for_room(self) -> None:
-        with self._changed:
+    def put(self, entry: T, weight: float = 1) -> None:
+        """Wait for room, then add. For a channel with one writer."""
+        with self._lock:
             while not (self.has_room() or self._aborted):
                 self._changed.wait()
-
-    def put(self, entry: T, weight: float = 1) -> None:
-        """For a channel with one writer."""
-        self.wait_for_room()
         if not self.put_anyway(entry, weight):
             raise Aborted
 
@@ -44,19 +42,20 @@ class Channel(Generic[T]):
         return self.has_room() and self.put_anyway(entry, weight)
 
     def put_anyway(self, entry: T, weight: float = 1) -> bool:
-        """For a writer that does its waiting later. False after ``abort``."""
-        with self._changed:
-            if not self._aborted:
-                self._entries.append((entry, weight))
-                self._load += weight
-                self._changed.notify_all()
-            return not self._aborted
+        """For a writer that does its waiting later. False after ``close`` or ``abort``."""
+        with self._lock:
+            if self._closed or self._aborted:
+                return False
+            self._entries.append((entry, weight))
+            self._load += weight
+            self._changed.notify_all()
+            return True
 
     def __iter__(self) -> Iterator[T]:
         return self
 
     def __next__(self) -> T:
-        with self._changed:
+        with self._lock:
             while not (self._entries or self._closed or self._aborted):
                 self._changed.wait()
             if self._aborted:
@@ -69,12 +68,12 @@ class Channel(Generic[T]):
             return entry
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self._closed = True
             self._changed.notify_all()
 
     def abort(self) -> None:
-        with self._changed:
+        with self._lock:
             self._aborted = True
             self._entries.clear()
             self._changed.notify_all()

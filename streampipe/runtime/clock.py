@@ -3,10 +3,12 @@
 import threading
 import time
 
+from streampipe.runtime.wakeup import Wakeup
+
 
 class Clock:
     now = staticmethod(time.perf_counter)
 
-    def wait(self, condition: threading.Condition, until_s: float | None) -> None:
-        """Wait on a held condition until it is notified or the clock reads ``until_s``."""
-        condition.wait(None if until_s is None else max(until_s - self.now(), 0))
+    def wait(self, signal: threading.Condition | Wakeup, until_s: float | None) -> None:
+        """Sleep until another thread signals, or the clock reads ``until_s``."""
+        signal.wait(None if until_s is None else max(until_s - self.now(), 0))

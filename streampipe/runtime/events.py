@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from streampipe.runtime.channel import Channel
-from streampipe.runtime.supervisor import Supervisor
 
 log = logging.getLogger("streampipe")
 log.addHandler(logging.NullHandler())
 
-_BACKLOG = 4096  # A subscriber that is further behind than this misses events; it never stalls a camera.
+_BACKLOG = 4096  # A callback or a log handler that is further behind misses events; it never stalls a camera.
 
 
 @dataclass(frozen=True)
@@ -22,34 +21,34 @@ class Event:
     stage: str | None = None
 
 
-class Subscribers:
-    """Calls subscribers in order on a thread of their own, so they may call back into the pipeline."""
+class Announcer:
+    """Logs events and calls subscribers, in order, on a thread that holds no lock and that no frame waits for."""
 
     def __init__(self, on_error: Callable[[BaseException], None]) -> None:
         self._on_error = on_error
         self._callbacks: list[Callable[[Event], object]] = []
         self._events: Channel[Event] = Channel(_BACKLOG)
-        self._supervisor = Supervisor()
 
-    def add(self, callback: Callable[[Event], object]) -> None:
+    def subscribe(self, callback: Callable[[Event], object]) -> None:
         self._callbacks.append(callback)
-        if len(self._callbacks) == 1:
-            self._supervisor.start("events", self._dispatch)
 
     def publish(self, event: Event) -> None:
-        level = logging.INFO if event.kind in ("connected", "recovered") else logging.WARNING
-        log.log(level, "%s", event.message, extra={"event": event})
-        if self._callbacks:
-            self._events.offer(event)
+        self._events.offer(event)
 
     def close(self) -> None:
+        """What is queued is still announced."""
         self._events.close()
-        self._supervisor.join()
 
-    def _dispatch(self) -> None:
+    def abort(self) -> None:
+        self._events.abort()
+
+    def dispatch(self) -> None:
         for event in self._events:
-            for callback in self._callbacks:
+            level = logging.INFO if event.kind in ("connected", "recovered") else logging.WARNING
+            log.log(level, "%s", event.message, extra={"event": event})
+            for callback in list(self._callbacks):
                 try:
                     callback(event)
-                except Exception as error:
+                except BaseException as error:
+                    self._callbacks.remove(callback)  # The run is ending, and it would only fail again.
                     self._on_error(error)

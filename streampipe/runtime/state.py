@@ -1,4 +1,4 @@
-"""What the runtime knows about a source and about a frame."""
+"""A source's running state, and a frame on its way through the pipeline."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -16,18 +16,32 @@ class SourceState:
     live: bool = False
     interval_s: float = 1 / 30  # between the frames that are wanted
     shed_level: int = 0
-    expected: int = 0  # as its container declares; 0 if it does not
+    expected: int = 0  # frames, as its container declares; 0 if it does not
     read: int = 0
     delivered: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
     reconnects: int = 0
     connected: bool = False
-    removed: bool = False
+    ever_connected: bool = False
+    unreached: str | None = None  # why a camera that keeps trying is not connected
+    removed: bool = False  # by the application, or because it failed while live
+    ended: bool = False  # It will queue no more frames.
+    planned_format: Any = None  # the last picture format that the preprocessor accepted
     errors: list[str] = field(default_factory=list)
+    cause: BaseException | None = None  # the user's own exception behind an error
     decoders: Counter[str] = field(default_factory=Counter)  # frames, by what decoded them
 
+    @property
+    def in_flight(self) -> int:
+        """Frames that were read, and are neither delivered nor dropped yet."""
+        return self.read - self.delivered - self.dropped.total()
 
-# One frame's pass through one stage: stage, track, index, started_s, wait_s, work_s, the frames that shared
+    @property
+    def is_finished(self) -> bool:
+        return self.removed or (self.ended and not self.in_flight)
+
+
+# One frame's pass through one stage: stage, source, index, started_s, wait_s, work_s, the frames that shared
 # the work, whether it breached, and the thread. A plain tuple, as six are made for every frame.
 Span = tuple[str, SourceState, int, float, float, float, int, bool, int]
 

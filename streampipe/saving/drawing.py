@@ -10,11 +10,12 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from streampipe.inference.result import Result
 from streampipe.options.style import Style
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import Axis, Placement
 from streampipe.saving.annotations import AnnotatedFrame
-from streampipe.saving.lettering import lettered
+from streampipe.saving.lettering import text_mask
 
 Rgb = tuple[int, int, int]
 Image = NDArray[np.uint8]
@@ -74,34 +75,32 @@ def _tag(surface: Surface, mask: Image, x: int, bottom: int, color: Rgb) -> None
     surface.stencil(mask, x, y, dark=0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2] > 125)
 
 
-def draw_boxes(surface: Surface, annotated: AnnotatedFrame, view: Placement) -> None:
+def draw_boxes(surface: Surface, result: Result, view: Placement) -> None:
     """``view`` is how the picture was laid on the surface."""
-    if not len(annotated.boxes):
+    if not len(result.boxes):
         return
     (height, width), (rows, columns) = view.size, view
     pixels = _text_pixels(height, width)
     with np.errstate(all="ignore"):
-        corners = (annotated.frame.to_source(annotated.boxes).reshape(-1, 2, 2) - (columns.origin, rows.origin)) / (
-            columns.scale,
-            rows.scale,
-        )
+        corners = (result.boxes.reshape(-1, 2, 2) - (columns.origin, rows.origin)) / (columns.scale, rows.scale)
     low, high = corners.min(axis=1), corners.max(axis=1)
     visible = (high >= 0).all(axis=1) & (low <= (width, height)).all(axis=1)  # false for NaN, too
     edges = np.hstack([low, high])[visible].clip(0, [width - 1, height - 1] * 2).round().astype(int).tolist()
     for i, (x1, y1, x2, y2) in zip(visible.nonzero()[0], edges, strict=True):
-        label, track = (None if column is None else column[i] for column in (annotated.labels, annotated.track_ids))
+        label, track = (None if column is None else column[i] for column in (result.labels, result.track_ids))
         color = color_of(str(track if track is not None else label if label is not None else 0))
         surface.rectangle((x1, y1, x2, y2), color, max(pixels // 9, 2))
-        words = [f"#{track}"] * (track is not None) + [str(label)] * (label is not None)
-        if text := " ".join(words + ([f"{annotated.scores[i]:.2f}"] if annotated.scores else [])):
-            _tag(surface, lettered(text, pixels), x1, y1, color)
+        words = " ".join([f"#{track}"] * (track is not None) + [str(label)] * (label is not None))
+        score = "" if result.scores is None else " " * bool(words) + f"{result.scores[i]:.2f}"
+        if words or score:
+            _tag(surface, text_mask(words, score, pixels), x1, y1, color)
 
 
 def draw_caption(surface: Surface, annotated: AnnotatedFrame) -> None:
     frame, (height, width) = annotated.frame, surface.image.shape[:2]
     name, figures = frame.path.name if frame.path else frame.source, f"  #{frame.index}  {frame.age_ms:.1f} ms"
     name, pixels = name[-40:], _text_pixels(height, width)
-    while (mask := lettered(name + figures, pixels)).shape[1] > width and len(name) > 6:
+    while (mask := text_mask(name, figures, pixels)).shape[1] > width and len(name) > 6:
         name = ".." + name[len(name) // 4 + 2 :]
     _tag(surface, mask, 0, height - 1, (0, 0, 0))
 
@@ -116,5 +115,5 @@ def render_annotated(annotated: AnnotatedFrame, view: Placement, longest: int | 
     factor = min((longest or np.inf) / max(axis.visible for axis in view), 1)
     view = Placement(*(_resized(axis, factor) for axis in view))
     image = render(annotated.frame.picture, view, Style())
-    draw_boxes(Surface(image), annotated, view)
+    draw_boxes(Surface(image), annotated.result, view)
     return image

@@ -44,20 +44,20 @@ class GridSink(Sink):
             key = frame.source if grid.every_s and not frame.path else None
             period = int(frame.time_s / grid.every_s + 1e-3) if grid.every_s else 0
             if key in self._sheets and self._sheets[key].period != period:
-                self._finish(key)
+                self._write_sheet(key)
             if key not in self._sheets and len(self._sheets) >= _MOST_OPEN:
-                self._finish(next(iter(self._sheets)))
+                self._write_sheet(next(iter(self._sheets)))
             sheet = self._sheets.setdefault(key, _Sheet(f"{file_stem(frame.source)}-{frame.index:06d}", period))
             sheet.tiles.append(tile := self._tile(annotated, frame))
             most = grid.size or (_MOST_TILES_BY_TIME if grid.every_s else math.inf)
             if len(sheet.tiles) >= most or (len(sheet.tiles) + 1) * tile.size > 3 * _MOST_PIXELS:
-                self._finish(key)
+                self._write_sheet(key)
         if not (grid.size or grid.every_s):
-            self.close()
+            self.finish()
 
-    def close(self) -> None:
+    def finish(self) -> None:
         for key in list(self._sheets):
-            self._finish(key)
+            self._write_sheet(key)
 
     def _tile(self, annotated: AnnotatedFrame, frame: Frame) -> Image:
         if isinstance(frame.placement, str):
@@ -67,7 +67,7 @@ class GridSink(Sink):
         draw_caption(Surface(tile), annotated)
         return tile
 
-    def _finish(self, key: Hashable) -> None:
+    def _write_sheet(self, key: Hashable) -> None:
         sheet = self._sheets.pop(key)
         files.add(self._folder / f"{sheet.name}.{self._grid.format}", self._encoded(self._laid_out(sheet.tiles)))
         self.files += 1

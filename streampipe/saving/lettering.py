@@ -1,10 +1,9 @@
-"""Text as a mask. OpenCV draws ASCII; other scripts need one of the system's fonts, and become "?" without."""
+"""Text as a mask, drawn by Pillow: in its own font for ASCII, and in one of the system's for other scripts."""
 
 import contextlib
 from functools import cache, lru_cache
 from typing import Any
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
@@ -12,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from streampipe.runtime.text import printable
 
 _LONGEST = 80
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_MARGIN = 2  # pixels
 # Pillow looks for these names in the system's font folders.
 _SYSTEM_FONTS = (
     *(
@@ -25,6 +24,11 @@ _SYSTEM_FONTS = (
     *("NotoSansDevanagari-Regular.ttf", "NotoSansThai-Regular.ttf", "FreeSerif.ttf", "unifont.otf"),
     *("Arial Unicode.ttf", "arial.ttf", "msyh.ttc", "malgun.ttf", "Nirmala.ttf", "LeelawUI.ttf"),
 )
+
+
+@cache
+def _own_font() -> Any:
+    return ImageFont.load_default(16)
 
 
 @cache
@@ -47,17 +51,22 @@ def _sized(font: Any, pixels: int) -> Any:
     return font.font_variant(size=pixels)
 
 
+def _font_for(text: str) -> Any:
+    fonts = [_own_font()] if text.isascii() else [*_installed(), _own_font()]
+    return max(fonts, key=lambda font: sum(_has(font, letter) for letter in text)) if len(fonts) > 1 else fonts[0]
+
+
 @lru_cache(maxsize=2048)
-def lettered(text: str, pixels: int) -> NDArray[np.uint8]:
-    """With a small margin. ``pixels`` is the size of the type."""
-    text, height = printable(text[:_LONGEST]), round(pixels * 1.3)
-    if not text.isascii() and _installed():
-        font = _sized(max(_installed(), key=lambda font: sum(_has(font, letter) for letter in text)), pixels)
-        image = Image.new("L", (round(font.getlength(text)) + 4, height))
-        ImageDraw.Draw(image).text((2, pixels), text, 255, font, anchor="ls")
-        return np.array(image)
-    weight = max(round(pixels / 20), 1)
-    scale = cv2.getFontScaleFromHeight(_FONT, round(pixels * (0.95 if int(cv2.__version__[0]) >= 5 else 0.75)), weight)
-    mask = np.zeros((height, cv2.getTextSize(text, _FONT, scale, weight)[0][0] + 4), np.uint8)
-    cv2.putText(mask, text, (2, pixels), _FONT, scale, (255,), weight, cv2.LINE_AA)
-    return mask
+def _drawn(text: str, pixels: int) -> NDArray[np.uint8]:
+    font = _sized(_font_for(text), pixels)
+    image = Image.new("L", (round(font.getlength(text)), round(pixels * 1.3)))
+    ImageDraw.Draw(image).text((0, pixels), text, 255, font, anchor="ls")
+    return np.array(image)
+
+
+@lru_cache(maxsize=2048)
+def text_mask(words: str, figures: str, pixels: int) -> NDArray[np.uint8]:
+    """``pixels`` is the size of the type. Figures change with every frame, so they are joined from digits."""
+    pieces = [_drawn(printable(words[:_LONGEST]), pixels), *(_drawn(digit, pixels) for digit in figures[:_LONGEST])]
+    margin = np.zeros((len(pieces[0]), _MARGIN), np.uint8)
+    return np.concatenate([margin, *pieces, margin], axis=1)

@@ -19,13 +19,13 @@ def _finite(value: Any) -> Any:
 
 def record(annotated: AnnotatedFrame) -> dict[str, Any]:
     """Boxes are in picture pixels."""
-    frame = annotated.frame
+    frame, result = annotated
     with np.errstate(all="ignore"):
-        boxes = frame.to_source(annotated.boxes).round(2).tolist() if len(annotated.boxes) else []
+        boxes = result.boxes.round(2).tolist()
     columns = {
-        "labels": annotated.labels,
-        "scores": annotated.scores and [round(s, 5) for s in annotated.scores],
-        "track_ids": annotated.track_ids,
+        "labels": result.labels,
+        "scores": None if result.scores is None else [round(score, 5) for score in result.scores.tolist()],
+        "track_ids": result.track_ids,
     }
     return {
         "source": frame.source,
@@ -44,13 +44,14 @@ class LineSink(Sink):
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         if self._file is None:
-            self._file, self.files = files.create(self._path), self.files + 1
+            self._file = files.reopen(self._path) if self.files else files.create(self._path)
+            self._path, self.files = Path(self._file.name), 1
         files.append(
             self._file,
             "".join(json.dumps(record(annotated), default=str) + "\n" for annotated in annotated_frames).encode(),
         )
 
-    def close(self) -> None:
+    def finish(self) -> None:
         if self._file:
             self._file.close()
         self._file = None

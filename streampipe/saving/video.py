@@ -22,7 +22,8 @@ from streampipe.storage import files
 
 ENCODER_OPTIONS = {"preset": "veryfast", "crf": "23", "g": "60", "bf": "0"}
 # Each half second is written out whole and needs no index at the end, so a killed process leaves a file that plays.
-_MUXER_OPTIONS = {"movflags": "empty_moov+default_base_moof", "frag_duration": "500000", "flush_packets": "1"}
+_FRAGMENTED = "empty_moov+default_base_moof"
+_MUXER_OPTIONS = {"movflags": _FRAGMENTED, "frag_duration": "500000", "flush_packets": "1"}
 _TICK = Fraction(1, 90000)
 _COLOR_TAGS = {"bt601": 6, "bt709": 1}  # ITU-T H.273
 
@@ -48,8 +49,23 @@ class _Mp4Writer:
         self._from_rgb = from_rgb(color)
         self._first_s, self._last_tick, self._interval_s = first.frame.time_s, -1, interval_s
         self._file, self._muxed = files.create(path), _Muxed()
-        self._container = av.open(self._muxed, "w", format="mp4", options=_MUXER_OPTIONS)
-        rate = Fraction(1 / interval_s).limit_denominator(1001)
+        self._frames = self._trailer_bytes = 0
+        self._is_resumed = False
+        self._start_encoder(_MUXER_OPTIONS)
+
+    def _resume(self) -> None:
+        """Add fragments to the finished file. The same settings give the same header, so the new one is left out."""
+        self._file = files.reopen(Path(self._file.name), self._trailer_bytes)
+        self._trailer_bytes, self._is_resumed = 0, True
+        going_on = {"avoid_negative_ts": "disabled", "fragment_index": str(self._frames + 1)}
+        self._start_encoder(_MUXER_OPTIONS | going_on | {"movflags": f"{_FRAGMENTED}+frag_discont+skip_trailer"})
+        self._container.start_encoding()
+        self._muxed.clear()
+
+    def _start_encoder(self, muxer_options: dict[str, str]) -> None:
+        color = self._format.color
+        self._container: Any = av.open(self._muxed, "w", format="mp4", options=muxer_options)
+        rate = Fraction(1 / self._interval_s).limit_denominator(1001)
         self._stream: Any = self._container.add_stream("libx264", rate, ENCODER_OPTIONS, time_base=_TICK)
         context = self._stream.codec_context
         context.height, context.width, context.pix_fmt, context.time_base = (
@@ -62,12 +78,15 @@ class _Mp4Writer:
         context.thread_type = "FRAME"
 
     def add(self, annotated: AnnotatedFrame) -> None:
+        if self._container is None:
+            self._resume()
+        self._frames += 1
         size = self._format.height, self._format.width
         is_first_size = all(0 <= even - side <= 1 for even, side in zip(size, annotated.frame.size, strict=True))
         view = place(annotated.frame.size, size, "stretch" if is_first_size else "letterbox")
         frame = self._converted(annotated.frame.picture.whole(), view)
         planes = [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
-        draw_boxes(YuvSurface(planes, self._from_rgb), annotated, view)
+        draw_boxes(YuvSurface(planes, self._from_rgb), annotated.result, view)
         self._last_tick = max(round((annotated.frame.time_s - self._first_s) / _TICK), self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._encode(frame)
@@ -90,6 +109,8 @@ class _Mp4Writer:
         if frame is None:
             self._container.close()
         data, self._muxed[:] = b"".join(self._muxed), []
+        if frame is None and not self._is_resumed:  # The trailer indexes the fragments, and ends with its own size.
+            self._trailer_bytes = int.from_bytes(data[-4:])
         if data and not self._file.closed:
             try:
                 files.append(self._file, data)
@@ -97,9 +118,13 @@ class _Mp4Writer:
                 self._file.close()  # What follows a hole would not play.
                 raise
 
-    def close(self) -> None:
-        with contextlib.closing(self._file):
-            self._encode(None)
+    def finish(self) -> None:
+        if self._container is not None:
+            try:
+                self._encode(None)
+            finally:
+                self._container = self._stream = None
+                self._file.close()
 
 
 class VideoSink(Sink):
@@ -108,23 +133,26 @@ class VideoSink(Sink):
     def __init__(self, path: Path, states: Callable[[], dict[str, Any]]) -> None:
         self._path, self._states = path, states
         self._writers: dict[str, _Mp4Writer] = {}
+        self._open: dict[str, _Mp4Writer] = {}  # those with an encoder
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         for annotated in annotated_frames:
             if (source := annotated.frame.source) not in self._writers:
                 self._begin(source, annotated)
+            self._open[source] = self._writers[source]
             self._writers[source].add(annotated)
 
     def _begin(self, source: str, first: AnnotatedFrame) -> None:
         states = self._states()
-        # Files at full speed come one after another, and an open encoder holds a lot of memory.
-        for name in [name for name in self._writers if not states[source].timed and not states[name].timed]:
-            self._writers.pop(name).close()
+        # An open encoder holds a lot of memory. Files at full speed come one after another.
+        for name in list(self._open):
+            if states[name].is_finished or not (states[source].timed or states[name].timed):
+                self._open.pop(name).finish()
         path = self._path if len(states) == 1 else self._path.with_stem(f"{self._path.stem}-{file_stem(source)}")
         self._writers[source] = _Mp4Writer(path, first, states[source].interval_s)
         self.files += 1
 
-    def close(self) -> None:
-        with contextlib.ExitStack() as closing:
-            while self._writers:
-                closing.callback(self._writers.popitem()[1].close)
+    def finish(self) -> None:
+        with contextlib.ExitStack() as finishing:
+            while self._open:
+                finishing.callback(self._open.popitem()[1].finish)

@@ -2,16 +2,14 @@
 
 import time
 
-import numpy as np
-
 from streampipe.frame import Frame
+from streampipe.inference.result import Result
 from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.stills import encoded
 
 _MOST_SOURCES = 64
 _LONGEST_SIDE = 960
 _PICTURES_PER_S = 12.0  # drawn in all, however many people watch how many cameras
-_NO_BOXES = np.zeros((0, 4))
 
 
 class Gallery:
@@ -48,7 +46,7 @@ class Gallery:
         drawn_s, data = self._drawn.get(source, (0.0, b""))
         if not data or time.monotonic() - drawn_s > len(self._latest) / _PICTURES_PER_S:
             data = encoded(
-                latest if isinstance(latest, AnnotatedFrame) else AnnotatedFrame(latest, _NO_BOXES),
+                latest if isinstance(latest, AnnotatedFrame) else AnnotatedFrame(latest, Result()),
                 ".jpg",
                 _LONGEST_SIDE,
             )

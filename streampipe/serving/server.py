@@ -13,7 +13,7 @@ import jinja2
 
 from streampipe.errors import ConfigError, OutputError
 from streampipe.preprocess.cpu import compile_kernel
-from streampipe.runtime.supervisor import Supervisor
+from streampipe.runtime.threads import USER_CODE_PATIENCE_S, ThreadGroup
 from streampipe.serving.gallery import Gallery
 
 try:
@@ -49,7 +49,9 @@ def _json(value: Any, status: int = 200) -> Response:
 
 
 class Server:
-    def __init__(self, address: tuple[str, int], token: str | None, report: Callable[[], dict[str, Any]]) -> None:
+    def __init__(
+        self, address: tuple[str, int], token: str | None, report: Callable[[], dict[str, Any]], threads: ThreadGroup
+    ) -> None:
         self.gallery = Gallery()
         self._make_report, self._report, self._report_s = report, dict[str, Any](), 0.0
         self._host, port = address
@@ -96,12 +98,12 @@ class Server:
             )
         )
         self._server.config.load()
-        self._supervisor = Supervisor()
-        self._supervisor.start("serve", lambda: self._server.run([listener]))
+        self._threads = threads
+        threads.start("serve", lambda: self._server.run([listener]), USER_CODE_PATIENCE_S)
 
     def close(self) -> None:
         self._server.should_exit = self._server.force_exit = True
-        self._supervisor.join()
+        self._threads.join()
 
     def _is_our_host(self, header: str) -> bool:
         """A page elsewhere can point its own name at this address, so the name must be one of ours."""

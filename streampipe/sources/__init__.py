@@ -1,1 +1,1 @@
-"""Files, cameras, images, packs and pushed arrays: all become pictures in an inlet."""
+"""Reads files, cameras and images, and queues their decoded frames. Each kind of source is one class."""

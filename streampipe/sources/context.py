@@ -1,39 +1,41 @@
-"""What every source is plugged into."""
+"""What a source works with while it runs."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from streampipe.batch.batcher import Batcher
-from streampipe.budgets.meter import Meter
-from streampipe.decode.container import CodecTemplate
-from streampipe.decode.decoder import Decoder
+from streampipe.budgets.policy import BudgetPolicy
+from streampipe.decode.emit import Emitter, FrameFilter
 from streampipe.options.pipeline import Options
-from streampipe.picture import Picture
-from streampipe.runtime.clock import Clock
-from streampipe.runtime.state import SourceState
+from streampipe.runtime.state import Item, SourceState
 from streampipe.runtime.supervisor import Supervisor
 
-
-class Decoders:
-    """Makes decoders on the CPU. A subclass adds a GPU's."""
-
-    def __init__(self, options: Options, clock: Clock, cores: int) -> None:
-        self._options, self._clock = options, clock
-        self.workers = cores  # the threads that share out files
-
-    def make(self, template: CodecTemplate, threads: int, worker: int | None, *, strict: bool = False) -> Decoder:
-        """``worker`` numbers the threads that share out files; a camera or a paced file has none."""
-        return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict)
+if TYPE_CHECKING:
+    from streampipe.batch.batcher import Batcher
+    from streampipe.decode.decoder import DecoderFactory
+    from streampipe.sources.cache import Cache
+    from streampipe.sources.registry import SourceRegistry
 
 
-@dataclass(frozen=True)
+@dataclass
 class SourceContext:
     options: Options
     cores: int
     supervisor: Supervisor
-    meter: Meter
-    batcher: Batcher
-    decoders: Decoders
-    plan_ahead: Callable[[Picture, SourceState], object]  # has the preprocessor plan for a picture now
-    cache: Any = None  # see cache.py
+    policy: BudgetPolicy
+    batcher: "Batcher"
+    decoders: "DecoderFactory"
+    filters: Sequence[FrameFilter]
+    cache: "Cache | None" = None
+    registry: "SourceRegistry" = field(init=False)  # It enters itself.
+
+    def __post_init__(self) -> None:
+        self.meter, self.clock = self.policy.meter, self.policy.meter.clock
+
+    def new_emitter(self, put: Callable[[list[Item]], None]) -> Emitter:
+        return Emitter(self.policy, self.filters, put)
+
+    def end(self, state: SourceState) -> None:
+        """The source will queue no more frames."""
+        state.ended = True
+        self.policy.set_playing(state, False)

@@ -1,25 +1,31 @@
-"""Playing a pack."""
+"""A pack as a source."""
 
-from collections.abc import Callable
+import math
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from streampipe.batch.queues import TaskFrames
 from streampipe.decode.timeline import Rate, Sampler
+from streampipe.errors import SourceError
+from streampipe.options.pipeline import Options
+from streampipe.options.source import Source, shown
 from streampipe.picture import Color, Format, Picture
 from streampipe.runtime.state import SourceState
-from streampipe.sources.context import SourceContext
-from streampipe.sources.file.workers import DecodeWorker, Submit
-from streampipe.sources.resolve import ResolvedSource
-from streampipe.storage.pack_format import PackReader
+from streampipe.sources.base import MissingSource, ResolvedSource
+from streampipe.sources.file.playlist import Turn
+from streampipe.sources.file.workers import DecodeWorker
+from streampipe.storage.pack_manifest import MANIFEST, read_manifest
 
-_CHUNK = 64
+if TYPE_CHECKING:
+    from streampipe.storage.pack_format import PackReader
 
-# Makes the picture to deliver from a stored one, given its row's index, time and original size.
-Dress = Callable[[Picture, int, float, tuple[int, int]], Picture]
+_ROWS_PER_TASK = 64
+
+# Makes the picture to deliver from a cached one, given its row's index, time and original size.
+FromCache = Callable[[Picture, int, float, tuple[int, int]], Picture]
 
 
 @lru_cache(maxsize=256)
@@ -32,54 +38,80 @@ def stored_picture(image: Any) -> Picture:
 
 
 @dataclass(frozen=True)
-class _Chunk:
-    reader: PackReader
+class PackSource(ResolvedSource):
+    """One of the sources that a pack was made from."""
+
+    number: int
+
+    @classmethod
+    def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
+        if not isinstance(path := settings.location, Path) or not os.path.isfile(path / MANIFEST):
+            return []
+        try:
+            return [cls(name, settings, number) for number, name in enumerate(read_manifest(path)["sources"])]
+        except SourceError as error:
+            return [MissingSource(Path(os.path.abspath(path)).name, settings, str(error).removeprefix(f"{path}: "))]
+
+    def check_options(self, options: Options) -> None:
+        if self.settings.loop:
+            raise self._cannot_loop()
+
+    def read(self, turn: Turn) -> None:
+        (reader, rows), options, state, fps = self._open(), turn.context.options, turn.state, self.settings.fps
+        rows = rows[(rows["time_s"] >= options.start - 1e-6) & (rows["time_s"] < (options.end or math.inf) - 1e-6)]
+        times_s, rate, sampler = rows["time_s"].tolist(), Rate(state.interval_s), Sampler(fps)
+        rate.measure(times_s)
+        is_wanted = [sampler.keeps(time_s, rate) for time_s in times_s]
+        own = self.shard.pick(range(len(rows))) if self.shard else range(len(rows))
+        wanted = [row for row in own if is_wanted[row]]
+        state.interval_s, state.expected = max(rate.interval_s, 1 / fps if fps else 0), len(own)
+        read_rows(turn, reader, rows[wanted], len(own) - len(wanted))
+
+    def probe(self, options: Options) -> dict[str, Any]:
+        from streampipe.sources.probing import still_facts
+
+        _, rows = self._open()
+        return still_facts(stored_format(*rows[0]["shape"].tolist()), "pack", len(rows), "memory-mapped")
+
+    @property
+    def identity(self) -> tuple[str, int]:
+        return shown(self.location), self.number
+
+    def whole_bytes(self) -> None:
+        return None
+
+    def _open(self) -> tuple["PackReader", Any]:
+        from streampipe.storage.pack_format import PackReader
+
+        reader = PackReader(self.location)
+        return reader, reader.rows[reader.rows["source"] == self.number]
+
+
+def read_rows(turn: Turn, reader: "PackReader", rows: Any, sampled: int, from_cache: FromCache | None = None) -> None:
+    """``sampled`` counts the source's other frames, which ``fps`` passed over."""
+    meter, state = turn.context.meter, turn.state
+    meter.read(state, sampled)
+    meter.drop(state, "sampled", sampled)
+    for first in range(0, len(rows), _ROWS_PER_TASK):
+        if not state.removed:
+            meter.read(state, len(some := rows[first : first + _ROWS_PER_TASK]))
+            turn.submit(_RowsTask(reader, some, state, from_cache))
+
+
+@dataclass(frozen=True)
+class _RowsTask:
+    reader: "PackReader"
     rows: Any
     state: SourceState
-    dress: Dress | None
+    from_cache: FromCache | None
 
-    def run(self, worker: DecodeWorker, task_frames: TaskFrames) -> None:
-        started_s = worker.context.meter.clock.now()
+    def run(self, worker: DecodeWorker) -> None:
+        started_s = worker.context.clock.now()
         columns = (self.rows[name].tolist() for name in ("index", "time_s", "offset", "shape", "picture"))
         for index, time_s, offset, shape, size in zip(*columns, strict=True):
             picture = stored_picture(self.reader.frame(offset, shape))
-            worker.add(
-                self.state,
-                index,
-                time_s,
-                self.dress(picture, index, time_s, tuple(size)) if self.dress else picture,
-                started_s,
-                0.0,
-            )
-        self.state.decoders["cache" if self.dress else "pack"] += len(self.rows)
-        worker.emit(task_frames, 2 * _CHUNK)
-
-
-def play_rows(
-    context: SourceContext,
-    reader: PackReader,
-    rows: Any,
-    state: SourceState,
-    submit: Submit,
-    dress: Dress | None = None,
-) -> None:
-    for first in range(0, len(rows), _CHUNK):
-        if not state.removed:
-            context.meter.read(state, len(chunk := rows[first : first + _CHUNK]))
-            submit(_Chunk(reader, chunk, state, dress))
-
-
-def play_pack(context: SourceContext, entry: ResolvedSource, state: SourceState, submit: Submit) -> None:
-    reader, options = PackReader(entry.location), context.options
-    rows = reader.rows[reader.rows["source"] == entry.number]
-    rows = rows[(rows["time_s"] >= options.start - 1e-6) & (rows["time_s"] < (options.end or np.inf) - 1e-6)]
-    rate, sampler = Rate(state.interval_s), Sampler(entry.source.fps)
-    rate.measure(rows["time_s"].tolist())
-    wanted = np.array([sampler.keeps(time_s, rate) for time_s in rows["time_s"].tolist()], bool)
-    if entry.part:
-        mine = entry.part.pick(range(len(rows)))
-        rows, wanted = rows[mine], wanted[mine]
-    state.interval_s, state.expected = max(rate.interval_s, 1 / (entry.source.fps or np.inf)), len(rows)
-    context.meter.read(state, int((~wanted).sum()))
-    context.meter.drop(state, "sampled", int((~wanted).sum()))
-    play_rows(context, reader, rows[wanted], state, submit)
+            if self.from_cache:
+                picture = self.from_cache(picture, index, time_s, tuple(size))
+            worker.emit(self.state, index, time_s, picture, started_s, 0.0)
+        self.state.decoders["cache" if self.from_cache else "pack"] += len(self.rows)
+        worker.flush(2 * _ROWS_PER_TASK)

@@ -5,12 +5,12 @@ import shutil
 import sys
 import tempfile
 from collections import deque
+from pathlib import Path
 from typing import IO, Any
 
 from streampipe.decode.container import Demuxer
 from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
-from streampipe.sources.resolve import ResolvedSource
 
 _HEAD_BYTES = 4096
 _WATCH_S = 0.6  # how long a stream must keep to real time to count as a camera
@@ -29,19 +29,19 @@ class _Pipe:
         return data or self._file.read(size)
 
 
-def open_pipe(entry: ResolvedSource) -> Any:
+def open_pipe(label: str, location: str | Path) -> Any:
     """A file object for FFmpeg."""
-    is_stdin = entry.location == "-"
-    file = open(sys.stdin.fileno() if is_stdin else entry.location, "rb", buffering=0, closefd=not is_stdin)  # noqa: SIM115
+    is_stdin = location == "-"
+    file = open(sys.stdin.fileno() if is_stdin else location, "rb", buffering=0, closefd=not is_stdin)  # noqa: SIM115
     if os.isatty(file.fileno()):
-        raise SourceError(f"{entry.label}: is a terminal; pipe a video into it")
+        raise SourceError(f"{label}: is a terminal; pipe a video into it")
     if file.seekable():
         return file
     head = b""
     while len(head) < _HEAD_BYTES and (more := file.read(_HEAD_BYTES - len(head))):
         head += more
     if not head:
-        raise SourceError(f"{entry.label}: nothing was piped in")
+        raise SourceError(f"{label}: nothing was piped in")
     pipe = _Pipe(file, head)
     if head[4:8] != b"ftyp" or b"moov" in head:
         return pipe
@@ -51,10 +51,8 @@ def open_pipe(entry: ResolvedSource) -> Any:
     return spool
 
 
-def is_live(video: Demuxer, declared: bool | None, clock: Clock) -> bool:
-    """By the user's word, or else the container's, or else by how its packets arrive."""
-    if declared is not None:
-        return declared
+def looks_live(video: Demuxer, clock: Clock) -> bool:
+    """By what the container says, or else by how its packets arrive."""
     if video.format == "hls":
         return not video.container.duration
     if video.container.size or (video.container.duration and video.format in ("mov", "matroska", "flv")):

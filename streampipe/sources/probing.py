@@ -4,22 +4,19 @@ import time
 from itertools import pairwise
 from typing import Any
 
-from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import Demuxer, open_video
+from streampipe.decode.container import Demuxer
 from streampipe.decode.decoder import Decoded, Decoder
-from streampipe.decode.images import read_image
 from streampipe.decode.pictures import MATRICES, storage_of
 from streampipe.decode.timeline import Rate
 from streampipe.errors import SourceError
 from streampipe.options.pipeline import Options
 from streampipe.picture import Format
 from streampipe.runtime.clock import Clock
-from streampipe.sources import pipes
-from streampipe.sources.file.gops import Gop, read_gops
-from streampipe.sources.file.workers import fits_ahead
-from streampipe.sources.packs import stored_picture
-from streampipe.sources.resolve import ResolvedSource
-from streampipe.storage.pack_format import PackReader
+from streampipe.runtime.cores import usable_cores
+from streampipe.sources.camera.connection import decoder_threads
+from streampipe.sources.file.gops import Gop
+from streampipe.sources.file.planner import GopPlan, Planner
+from streampipe.sources.file.strategy import choose_strategy
 
 _MOST_FRAMES = 3000
 _MOST_S = 4.0
@@ -56,16 +53,16 @@ def _picture_facts(form: Format, *, assumed: bool = False) -> dict[str, Any]:
     }
 
 
-def _first_gops(video: Demuxer) -> tuple[list[Gop], bool]:
+def _first_plans(video: Demuxer, fps: float | None) -> tuple[list[GopPlan], bool]:
     """And whether that is all of them."""
-    gops, frames, deadline_s = [], 0, time.monotonic() + _MOST_S
+    plans, frames, deadline_s = [], 0, time.monotonic() + _MOST_S
     read = video.read
     video.read = lambda: read() if time.monotonic() < deadline_s else None  # type: ignore[method-assign]
-    for gop in read_gops(video):
-        gops.append(gop)
-        if (frames := frames + len(gop.shown)) >= _MOST_FRAMES:
-            return gops, False
-    return gops, time.monotonic() < deadline_s
+    for plan in Planner(video, fps).plans():
+        plans.append(plan)
+        if (frames := frames + len(plan.gop.shown)) >= _MOST_FRAMES:
+            return plans, False
+    return plans, time.monotonic() < deadline_s
 
 
 def _first_frame(decoder: Decoder, gops: list[Gop], label: str) -> Decoded:
@@ -78,29 +75,22 @@ def _first_frame(decoder: Decoder, gops: list[Gop], label: str) -> Decoded:
     raise SourceError(f"{label}: no frame of it could be decoded")
 
 
-def _decoding(video: Demuxer, gops: list[Gop], live: bool) -> str:
+def _decoding(video: Demuxer, first: GopPlan, live: bool, options: Options) -> str:
+    cores = options.workers or usable_cores()
     if live:
-        return "live: the newest frames win"
-    if len(gops) == 1:
-        return "one decoder on the codec's threads, as there is one keyframe"
-    if not video.bitstream.splittable or all(gop.entry is EntryPoint.NONE for gop in gops[1:]):
-        return "one decoder on the codec's threads, as its keyframes are not safe to split at"
-    if not fits_ahead(len(gops[0].shown), video.pixels):
-        return "one decoder on the codec's threads, as its keyframes are far apart"
-    return "split at keyframes among several decoders"
+        threads = decoder_threads(video, cores)
+        return "live: the newest frames win" + f", decoded on {threads} threads" * (threads > 1)
+    paced_among = int(options.realtime)
+    return str(choose_strategy(video, first, cores=cores, workers=cores, paced_among=paced_among, is_only_task=True))
 
 
-def _video_facts(entry: ResolvedSource, options: Options) -> dict[str, Any]:
-    video = open_video(entry, pipes.open_pipe(entry) if entry.is_pipe else None)
-    try:
-        live = entry.kind == "camera" or (entry.kind == "stream" and pipes.is_live(video, None, Clock()))
-        video.use_parser()
-        gops, is_whole = _first_gops(video)
-        decoder = Decoder(video.template, 1, options.color_matrix, Clock())
-        decoded = _first_frame(decoder, gops, entry.label)
-        declared = video.stream.frames
-    finally:
-        video.close()
+def video_facts(video: Demuxer, live: bool, fps: float | None, options: Options) -> dict[str, Any]:
+    video.use_parser()
+    plans, is_whole = _first_plans(video, fps)
+    gops = [plan.gop for plan in plans]
+    decoder = Decoder(video.template, 1, options.color_matrix, Clock())
+    decoded = _first_frame(decoder, gops, video.label)
+    declared = video.stream.frames
     all_pts_s, rate = (
         [s.pts_s for gop in gops for s in gop.shown if s.pts_s is not None],
         Rate(video.declared_interval_s),
@@ -125,23 +115,12 @@ def _video_facts(entry: ResolvedSource, options: Options) -> dict[str, Any]:
         ),
         "keyframe_gap": {"frames": gap, "seconds": round(gap * rate.mean_s, 3)},
         "path": {
-            "decode": _decoding(video, gops, live),
+            "decode": _decoding(video, plans[0], live, options),
             "preprocess": "deinterlaced, then " * video.interlaced + converted + "the fused kernel",
         },
     }
 
 
-def examine(entry: ResolvedSource, options: Options) -> dict[str, Any]:
-    entry.check_found()
-    if entry.kind == "images":
-        picture, decode = read_image(entry.images[0])
-        form, frames, codec = picture.format, len(entry.images), entry.images[0].suffix[1:].lower()
-    elif entry.kind == "pack":
-        reader = PackReader(entry.location)
-        rows = reader.rows[reader.rows["source"] == entry.number]
-        form, frames = stored_picture(reader.frame(rows[0]["offset"], rows[0]["shape"].tolist())).format, len(rows)
-        codec, decode = "pack", "memory-mapped"
-    else:
-        return {"source": entry.name, **_video_facts(entry, options)}
-    path = {"decode": decode, "preprocess": "the fused kernel"}
-    return {"source": entry.name, "codec": codec, **_picture_facts(form), "live": False, "frames": frames, "path": path}
+def still_facts(form: Format, codec: str, frames: int, decoder: str) -> dict[str, Any]:
+    path = {"decode": decoder, "preprocess": "the fused kernel"}
+    return {"codec": codec, **_picture_facts(form), "live": False, "frames": frames, "path": path}

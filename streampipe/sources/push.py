@@ -1,14 +1,21 @@
 """A source that the application feeds."""
 
 import threading
-from collections.abc import Callable
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 from streampipe.errors import ConfigError
 from streampipe.options.checks import OneOf
+from streampipe.options.source import Source
+from streampipe.picture import Picture
+from streampipe.runtime.state import SourceState
+from streampipe.sources.base import ResolvedSource
+from streampipe.sources.context import SourceContext
+
+if TYPE_CHECKING:
+    from streampipe.sources.camera.feed import LiveFeed
 
 _Order = Literal["rgb", "bgr"]
-PushedPicture = tuple[Any, float | None]  # a picture, and its time if the application gave one
 
 
 class PushSource:
@@ -21,7 +28,8 @@ class PushSource:
         self._order = OneOf(_Order)("order", order)
         self._lock = threading.Lock()
         self._closed = False
-        self._receive: Callable[[PushedPicture | None], None] | None = None
+        self._load_pipeline: Callable[[], object] | None = None
+        self._feed: LiveFeed | None = None
 
     def push(self, array: Any, time_s: float | None = None) -> None:
         """The array is copied, so its memory may be used again at once."""
@@ -32,22 +40,53 @@ class PushSource:
         picture = from_array(
             np.array(np.asarray(array.cpu() if hasattr(array, "cpu") else array), order="C"), self._order
         )
-        with self._lock:
-            if self._closed:
-                raise ConfigError("this PushSource is closed")
-            if self._receive is None:
-                raise ConfigError("give this PushSource to a Pipeline before pushing to it")
-            self._receive((picture, time_s))
+        if self._feed is None and self._load_pipeline:
+            self._load_pipeline()
+        if self._feed is None:
+            raise ConfigError("give this PushSource to a Pipeline before pushing to it")
+        self._feed.supervisor.call(self._offer, self._feed, picture, time_s)
 
     def close(self) -> None:
         """End the source, once what was pushed has been delivered."""
-        with self._lock:
-            self._closed = True
-            if self._receive:
-                self._receive(None)
+        self._closed = True
+        if self._feed:
+            self._feed.supervisor.call(self._end, self._feed)
 
-    def connect(self, receive: Callable[[PushedPicture | None], None]) -> None:
+    def _offer(self, feed: "LiveFeed", picture: Picture, time_s: float | None) -> None:
         with self._lock:
-            self._receive = receive
             if self._closed:
-                receive(None)
+                raise ConfigError("this PushSource is closed")
+            feed.offer_now(picture, time_s)
+
+    def _end(self, feed: "LiveFeed") -> None:
+        with self._lock:
+            feed.close()
+
+
+class PushedSource(ResolvedSource):
+    """A ``PushSource`` as a pipeline sees it. The application's thread does the work, which is little."""
+
+    is_stored = False
+
+    @classmethod
+    def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
+        return [cls("push", settings)] if isinstance(settings.location, PushSource) else []
+
+    @property
+    def label(self) -> str:
+        return self.name
+
+    def reserve(self, load_pipeline: Callable[[], object]) -> None:
+        self.location._load_pipeline, self.location._feed = load_pipeline, None
+
+    def attach(self, context: SourceContext, state: SourceState) -> None:
+        """The application may push before it asks for the first batch."""
+        from streampipe.sources.camera.feed import LiveFeed
+
+        self.location._feed = feed = LiveFeed(context, self.settings, state, grace=0)
+        state.connected = True
+        if self.location._closed:
+            feed.close()
+
+    def start(self, context: SourceContext, state: SourceState) -> None:
+        """It has no thread."""

@@ -1,113 +1,116 @@
-"""Gives each source its player, also while the pipeline runs."""
+"""The sources of one pipeline: starting them, and adding and removing them while it runs."""
 
 import threading
+from collections.abc import Callable
 
-from streampipe.decode.container import Demuxer
 from streampipe.errors import SourceError, bad_choice
+from streampipe.options.source import Source
 from streampipe.runtime.state import SourceState
-from streampipe.sources import pipes
-from streampipe.sources.camera.connection import Camera
-from streampipe.sources.camera.feed import LiveFeed, connect_push
+from streampipe.sources.base import ResolvedSource
 from streampipe.sources.context import SourceContext
-from streampipe.sources.file.playlist import Playlist
-from streampipe.sources.resolve import ResolvedSource
+from streampipe.sources.file.playlist import Playlist, Turn
+from streampipe.sources.resolve import resolve
+
+_MOST_ERRORS_SHOWN = 1000
 
 
 class SourceRegistry:
     def __init__(self, context: SourceContext) -> None:
-        self.playing: dict[str, tuple[ResolvedSource, SourceState]] = {}
+        context.registry = self
         self._context = context
         self._lock = threading.RLock()
-        self._unstarted: list[tuple[ResolvedSource, SourceState]] | None = []
-        self._files: Playlist | None = None
-        self._cameras: dict[SourceState, Camera] = {}
-        self._feeds: dict[SourceState, LiveFeed] = {}
+        self._sources: dict[str, tuple[ResolvedSource, SourceState]] = {}
+        self._playlists = {paced: Playlist(context, paced=paced) for paced in (False, True)}
+        self._started = self._starting = False
+        self._awaits_source = False  # The last camera was removed, so the run is held open for another.
 
-    def add(self, entries: list[ResolvedSource]) -> None:
-        added = []
+    @property
+    def names(self) -> list[str]:
+        return list(self._sources)
+
+    def add(self, sources: list[ResolvedSource]) -> None:
+        context, added = self._context, []
         with self._lock:
-            for entry in entries:
-                paced = self._context.options.realtime or bool(entry.source.loop)
-                state = SourceState(entry.name, entry.source.priority, timed=paced, roi=entry.source.roi)
-                self.playing[entry.name] = entry, state
-                with self._context.meter.lock:
-                    self._context.meter.states.append(state)
-                if entry.kind == "push":  # so that the application may push before the first batch is asked for
-                    self._feeds[state] = connect_push(self._context, entry, state)
-                else:
-                    added.append((entry, state))
-            if self._unstarted is None:
+            for source in sources:
+                paced = context.options.realtime or bool(source.settings.loop)
+                state = SourceState(source.name, source.settings.priority, timed=paced, roi=source.settings.roi)
+                self._sources[source.name] = source, state
+                context.meter.states.append(state)
+                source.attach(context, state)
+                added.append((source, state))
+            if self._started:
                 self._start(added)
-            else:
-                self._unstarted += added
+            if self._awaits_source:
+                self._awaits_source = False
+                context.batcher.release()
 
     def remove(self, name: str) -> None:
         with self._lock:
-            if name not in self.playing:
-                raise bad_choice("source", name, self.playing)
-            _, state = self.playing.pop(name)
+            if name not in self._sources:
+                raise bad_choice("source", name, self._sources)
+            source, state = self._sources.pop(name)
+            was_camera = (state.live or source.is_camera or bool(source.settings.loop)) and not state.ended
+            is_last = all(other.is_finished for _, other in self._sources.values())
+            self._context.batcher.hold_open()
             state.removed = True
-            self._cameras.pop(state, None)
-            if feed := self._feeds.pop(state, None):
-                feed.queue.close()
-            self._context.meter.activate(state, False)
+            self._context.policy.set_playing(state, False)
+            if was_camera and is_last and not self._awaits_source:
+                self._awaits_source = True
+            else:
+                self._context.batcher.release()  # which has a waiting caller look again
+
+    def replace(self, state: SourceState, given: list[Source]) -> None:
+        """A source that has given no frame turned out to be a list of sources."""
+        sources = resolve(given, self._context.options, [name for name in self.names if name != state.name])
+        with self._lock:
+            self._sources.pop(state.name, None)
+            with self._context.meter.lock:
+                self._context.meter.states.remove(state)
+            self.add(sources)
 
     def start(self) -> None:
         with self._lock:
-            waiting, self._unstarted = self._unstarted or [], None
-            self._start(waiting)
-            if self._cameras and self._context.options.connect_timeout:
-                self._context.supervisor.start("watchdog", self._watch_first_connection)
+            self._started = True
+            self._start(list(self._sources.values()))
+
+    def enqueue(self, state: SourceState, read: Callable[[Turn], None], *, apart: bool = False) -> None:
+        """Have ``read`` called when the source's turn comes. One that cannot wait, or never ends, is read ``apart``."""
+        with self._lock:
+            playlist = Playlist(self._context, paced=state.timed) if apart else self._playlists[state.timed]
+            playlist.append(state, read)
+            if apart or not self._starting:
+                playlist.start_readers()
 
     def unreached(self) -> list[str]:
         """Why no source has given anything, if so and cameras are still trying."""
-        with self._lock:
-            cameras = list(self._cameras.values())
-        if any(state.read for state in self._context.meter.states) or any(camera.ever_connected for camera in cameras):
+        states = self._context.meter.states
+        if any(state.read or state.ever_connected for state in states):
             return []
-        return [camera.cause for camera in cameras if camera.reconnects]
+        return [state.unreached for state in states if state.unreached and not state.removed]
+
+    def raise_errors(self) -> None:
+        """At the end, so that one bad source does not stop the others."""
+        errors, states = self.unreached(), self._context.meter.states
+        for state in states:
+            lost = state.dropped["corrupt"] + state.dropped["failed"]
+            is_counted = lost > 0 and len(state.errors) == 1 and state.read > 1
+            errors += [message + f" ({lost:,} of {state.read:,} frames lost)" * is_counted for message in state.errors]
+        if not errors:
+            return
+        lines = errors[:_MOST_ERRORS_SHOWN]
+        if len(errors) > len(lines):
+            lines.append(f"and {len(errors) - len(lines):,} more")
+        if len(errors) > 1:
+            lines.insert(0, f"{len(errors):,} problems with the sources:")
+        raise SourceError("\n  ".join(lines)) from next((state.cause for state in states if state.cause), None)
 
     def _start(self, added: list[tuple[ResolvedSource, SourceState]]) -> None:
-        fresh: list[Playlist] = []
-        for entry, state in added:
-            if entry.kind in ("camera", "stream") or (
-                entry.kind == "video" and (entry.source.loop or entry.source.live)
-            ):
-                self._start_camera(entry, state)
-            elif state.timed:
-                self._context.meter.activate(state)
-                fresh.append(Playlist(self._context, self._divert, paced=True))
-                fresh[-1].append(entry, state)
-            elif not (self._files and self._files.append(entry, state)):
-                self._files = Playlist(self._context, self._divert, paced=False)
-                self._files.append(entry, state)
-                fresh.append(self._files)
-        for playlist in fresh:
-            playlist.start()
-
-    def _start_camera(self, entry: ResolvedSource, state: SourceState, opened: Demuxer | None = None) -> None:
-        with self._lock:
-            camera = self._cameras[state] = Camera(self._context, entry, state, self._play_as_file)
-            self._feeds[state] = camera.decoding.feed
-        camera.start(opened)
-
-    def _divert(self, entry: ResolvedSource, state: SourceState, video: Demuxer) -> bool:
-        """A web address that is named like a file may be a camera."""
-        if not isinstance(entry.location, str) or not pipes.is_live(
-            video, entry.source.live, self._context.meter.clock
-        ):
-            return False
-        self._start_camera(entry, state, video)
-        return True
-
-    def _play_as_file(self, entry: ResolvedSource, state: SourceState, video: Demuxer) -> None:
-        state.live, state.timed = False, self._context.options.realtime
-        playlist = Playlist(self._context, self._divert, paced=state.timed)
-        playlist.append(entry, state, video)
-        playlist.start()
-
-    def _watch_first_connection(self) -> None:
-        if not self._context.supervisor.stopping.wait(self._context.options.connect_timeout) and (
-            causes := self.unreached()
-        ):
-            raise SourceError("; ".join(causes))
+        """Readers start after all are listed, so that each knows how many others there are."""
+        self._starting = True
+        try:
+            for source, state in added:
+                source.start(self._context, state)
+        finally:
+            self._starting = False
+        for playlist in self._playlists.values():
+            playlist.start_readers()

@@ -2,76 +2,27 @@
 
 import dataclasses
 import glob
+import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from streampipe.errors import ConfigError, SourceError, bad_choice
+from streampipe.errors import ConfigError, bad_choice
 from streampipe.options import urls
-from streampipe.options.definition import from_mapping
+from streampipe.options.definition import definitions, from_mapping
 from streampipe.options.pipeline import Options
 from streampipe.options.source import Source, shown
-from streampipe.sources.push import PushSource
-from streampipe.storage.pack_format import MANIFEST, read_manifest
+from streampipe.sources.base import MissingSource, ResolvedSource
+from streampipe.sources.images import IMAGE_SUFFIXES, ImageSource
+from streampipe.sources.iterables import IterableSource, is_picture
+from streampipe.sources.packs import PackSource
+from streampipe.sources.push import PushedSource
+from streampipe.sources.video import VIDEO_SUFFIXES, CameraSource, PipeStream, VideoFile, WebStream
 
-IMAGE_SUFFIXES = {
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm",
-    ".heic", ".heif", ".hif",
-}  # fmt: skip
-VIDEO_SUFFIXES = {
-    ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".m2v",
-    ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".y4m", ".gif", ".h264", ".264", ".avc", ".h265", ".265",
-    ".hevc", ".ivf", ".obu", ".mjpeg", ".mjpg", ".dav",
-}  # fmt: skip
-CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
-WEB_SCHEMES = ("http", "https")
-
-# A "stream" (a pipe, or a web address that names no file) is found to be a file or a camera once it is open.
-Kind = Literal["video", "images", "pack", "camera", "stream", "push", "missing"]
-
-
-@dataclass(frozen=True)
-class ResolvedSource:
-    """One source as the report knows it, with its settings filled in."""
-
-    kind: Kind
-    name: str
-    source: Source
-    images: tuple[Path, ...] = field(default=(), repr=False)
-    problem: str = ""  # why it is missing
-    number: int = 0  # among a pack's sources
-    part: Any = None  # a share of a file, for one of several processes
-
-    @property
-    def location(self) -> Any:
-        return self.source.location
-
-    @property
-    def is_stored(self) -> bool:
-        """Whether it ends, and can be read again."""
-        return self.kind in ("video", "images", "pack", "missing")
-
-    @property
-    def is_pipe(self) -> bool:
-        return self.kind == "stream" and "://" not in str(self.location)
-
-    @property
-    def label(self) -> str:
-        """For messages: the user's own words, less any secret."""
-        place = shown(self.location)
-        return place if place.endswith(self.name) else f"{self.name} ({place})"
-
-    @property
-    def complaint(self) -> str:
-        return f"{self.label}: {self.problem}"
-
-    def check_found(self) -> None:
-        if self.kind == "missing":
-            raise SourceError(self.complaint)
+_INHERITED = [name for name in definitions(Source) if name in definitions(Options)]
 
 
 def _natural(path: Path) -> list[Any]:
@@ -79,7 +30,7 @@ def _natural(path: Path) -> list[Any]:
     return [*(int(part) if i % 2 else part.casefold() for i, part in enumerate(parts)), str(path)]
 
 
-def collection(source: Source, name: str, paths: Iterable[Any], emptiness: str) -> list[ResolvedSource]:
+def collection(settings: Source, name: str, paths: Iterable[Any], emptiness: str) -> list[ResolvedSource]:
     """A folder's or a glob's images are one source, and each of its videos is another."""
     found = sorted(
         (path for path in paths if not path.name.startswith(".") and not (isinstance(path, Path) and path.is_dir())),
@@ -87,103 +38,104 @@ def collection(source: Source, name: str, paths: Iterable[Any], emptiness: str) 
     )
     images = tuple(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
     videos = [path for path in found if path.suffix.lower() in VIDEO_SUFFIXES]
-    entries = [ResolvedSource("images", name, source, images)] if images else []
-    entries += [ResolvedSource("video", path.name, dataclasses.replace(source, location=path)) for path in videos]
-    return entries or [ResolvedSource("missing", name, source, problem=emptiness)]
+    sources: list[ResolvedSource] = [ImageSource(name, settings, images)] if images else []
+    sources += [VideoFile(path.name, dataclasses.replace(settings, location=path)) for path in videos]
+    return sources or [MissingSource(name, settings, emptiness)]
 
 
-def _from_path(source: Source, path: Path) -> list[ResolvedSource]:
-    name, source = Path(os.path.abspath(path)).name, dataclasses.replace(source, location=path)
-    if os.path.isfile(path / MANIFEST):
-        try:
-            return [
-                ResolvedSource("pack", stored, source, number=i)
-                for i, stored in enumerate(read_manifest(path)["sources"])
-            ]
-        except SourceError as error:
-            return [ResolvedSource("missing", name, source, problem=str(error).removeprefix(f"{path}: "))]
-    if os.path.isdir(path):
-        return collection(
-            source, name, path.glob("*"), "the folder has no videos or images (for subfolders, add /**/*)"
-        )
-    if str(path).startswith(("/dev/video", "/dev/v4l/")):
-        return [ResolvedSource("camera", str(path), source)]
-    if os.path.exists(path):
-        if path.suffix.lower() in IMAGE_SUFFIXES:
-            return [ResolvedSource("images", name, source, (path,))]
-        return [ResolvedSource("video" if path.is_file() else "stream", name, source)]
-    if glob.has_magic(str(path)):
-        matches = map(Path, glob.glob(str(path), recursive=True))
-        return collection(source, name, matches, "no such file, and as a pattern it matches no videos or images")
-    return [ResolvedSource("missing", Path(shown(path)).name, source, problem="no such file or folder")]
+def _folder(settings: Source) -> Sequence[ResolvedSource]:
+    if not isinstance(path := settings.location, Path) or not os.path.isdir(path):
+        return []
+    emptiness = "the folder has no videos or images (for subfolders, add /**/*)"
+    return collection(settings, Path(os.path.abspath(path)).name, path.glob("*"), emptiness)
 
 
-def _expand(source: Source) -> list[ResolvedSource]:
-    location = source.location
-    if isinstance(location, PushSource):
-        return [ResolvedSource("push", "push", source)]
-    if hasattr(location, "read"):
-        return [ResolvedSource("video", Path(shown(location)).name, source)]
-    if isinstance(location, list | tuple):
-        return [entry for each in location for entry in _expand(dataclasses.replace(source, location=each))]
-    if isinstance(location, int) or (
-        isinstance(location, str) and location.isdecimal() and not os.path.exists(location)
-    ):
-        return [ResolvedSource("camera", f"camera {location}", dataclasses.replace(source, location=int(location)))]
-    if not isinstance(location, str | os.PathLike) or not (text := os.fspath(location)):
-        raise ConfigError(
-            "a source must be a path, a URL, a camera number or a "
-            f"PushSource (for arrays), not {type(location).__name__}"
-            + (" that is empty" if isinstance(location, str) else "")
-        )
-    if text == "-":
-        return [ResolvedSource("stream", "stdin", source)]
-    scheme = None if os.path.exists(text) else urls.scheme_of(text)
-    if scheme is None:
-        return _from_path(source, Path(text if os.path.exists(text) else os.path.expanduser(text)))
-    if scheme == "file":
+def _glob_or_missing(settings: Source) -> Sequence[ResolvedSource]:
+    if not isinstance(path := settings.location, Path) or os.path.exists(path):
+        return []
+    if not glob.has_magic(str(path)):
+        return [MissingSource(Path(shown(path)).name, settings, "no such file or folder")]
+    matches = map(Path, glob.glob(str(path), recursive=True))
+    return collection(settings, path.name, matches, "no such file, and as a pattern it matches no videos or images")
+
+
+# The first that recognises a location takes it.
+KINDS: list[Callable[[Source], Sequence[ResolvedSource]]] = [
+    PushedSource.recognise,
+    IterableSource.recognise,
+    CameraSource.recognise,
+    _glob_or_missing,
+    PackSource.recognise,
+    _folder,
+    ImageSource.recognise,
+    VideoFile.recognise,
+    WebStream.recognise,
+    PipeStream.recognise,
+]
+
+
+def _normalized(location: Any) -> Any:
+    """Text becomes a ``Path``, or a camera's number, unless it is a URL or "-". A path that exists is just a path."""
+    if not isinstance(location, str | os.PathLike) or (text := os.fspath(location)) == "-":
+        return "-" if isinstance(location, os.PathLike) else location
+    if not text:
+        raise ConfigError("a source must be a path, a URL or a camera number, not empty text")
+    if os.path.exists(text):
+        return Path(text)
+    if isinstance(location, str) and text.isdecimal():
+        return int(text)
+    if (scheme := urls.scheme_of(text)) == "file":
         from urllib.request import url2pathname
 
-        return _from_path(source, Path(url2pathname(text[len("file://") :])))
-    if scheme in CAMERA_SCHEMES:
-        return [ResolvedSource("camera", shown(text), source)]
-    if scheme not in WEB_SCHEMES:
-        raise bad_choice("URL scheme", scheme, CAMERA_SCHEMES + WEB_SCHEMES)
-    is_file = Path(urls.path_of(text)).suffix.lower() in VIDEO_SUFFIXES - {".ts", ".flv", ".mjpeg", ".mjpg"}
-    return [ResolvedSource("video" if is_file and not source.live else "stream", shown(text), source)]
+        return Path(url2pathname(text[len("file://") :]))
+    return text if scheme else Path(os.path.expanduser(text))
 
 
-def _as_sources(given: Any) -> list[Source]:
+def _lists_sources(value: Any) -> bool:
+    """Whether it is a collection of sources, rather than of pictures. Of other iterables, only reading tells."""
+    return isinstance(value, list | tuple | set | frozenset) and not is_picture(next(iter(value), None))
+
+
+def _expand(settings: Source) -> Sequence[ResolvedSource]:
+    if _lists_sources(locations := settings.location):
+        return [each for location in locations for each in _expand(dataclasses.replace(settings, location=location))]  # type: ignore[union-attr]
+    settings = dataclasses.replace(settings, location=(location := _normalized(settings.location)))
+    for recognise in KINDS:
+        if sources := recognise(settings):
+            return sources
+    if isinstance(location, str):
+        raise bad_choice("URL scheme", urls.scheme_of(location), urls.CAMERA_SCHEMES + urls.WEB_SCHEMES)
+    raise ConfigError(
+        "a source must be a path, a URL, a camera number, a PushSource or an iterable of pictures, "
+        f"not {type(location).__name__}" + "; put one picture in a list" * is_picture(location)
+    )
+
+
+def _as_settings(given: Any) -> list[Source]:
     if isinstance(given, Source):
         return [given]
     if isinstance(given, Mapping):
-        settings = {
-            name: from_mapping(Source, {"location": None, **value}, "source option")
-            if isinstance(value, Mapping)
-            else value
-            for name, value in given.items()
-        }
-        return [
-            dataclasses.replace(value, name=name) if isinstance(value, Source) else Source(value, name)
-            for name, value in settings.items()
-        ]
-    if (
-        isinstance(given, Iterable)
-        and not isinstance(given, str | bytes)
-        and not hasattr(given, "shape")
-        and not hasattr(given, "read")
-    ):
-        return [source for each in given for source in _as_sources(each)]
+        return [_named(name, value) for name, value in given.items()]
+    if _lists_sources(given):
+        return [settings for each in given for settings in _as_settings(each)]
     return [Source(given)]
 
 
-def _told_apart(entries: list[ResolvedSource], taken: Collection[str]) -> list[ResolvedSource]:
+def _named(name: str, value: Any) -> Source:
+    if isinstance(value, Mapping):
+        value = from_mapping(Source, {"location": None, **value}, "source option")
+    return dataclasses.replace(value, name=name) if isinstance(value, Source) else Source(value, name)
+
+
+def _told_apart(sources: list[ResolvedSource], taken: Collection[str]) -> list[ResolvedSource]:
     """Files of the same name get as many of their folders as it takes; what is still equal gets a number."""
-    names = [entry.name for entry in entries]
+    names = [source.name for source in sources]
     paths = {
-        i: Path(os.path.abspath(entry.location))
-        for i, entry in enumerate(entries)
-        if isinstance(entry.location, os.PathLike) and entry.source.name is None and entry.kind != "pack"
+        i: Path(os.path.abspath(source.location))
+        for i, source in enumerate(sources)
+        if isinstance(source.location, os.PathLike)
+        and source.settings.name is None
+        and not isinstance(source, PackSource)
     }
     for depth in range(2, max((len(path.parts) for path in paths.values()), default=0)):
         counts = Counter(name for name, _ in {(names[i], path) for i, path in paths.items()})
@@ -198,7 +150,7 @@ def _told_apart(entries: list[ResolvedSource], taken: Collection[str]) -> list[R
             copies[name] += 1
             names[i] = f"{name} ({copies[name] + 1})"
         used.add(names[i])
-    return [dataclasses.replace(entry, name=name) for entry, name in zip(entries, names, strict=True)]
+    return [dataclasses.replace(source, name=name) for source, name in zip(sources, names, strict=True)]
 
 
 def resolve(
@@ -210,22 +162,28 @@ def resolve(
     """Nothing is opened here. ``taken`` holds the names in use already; ``expand`` may list a source in its own way."""
     if isinstance(given, list) and given and all(isinstance(each, ResolvedSource) for each in given):
         return given
-    entries = []
-    for source in _as_sources(given):
-        inherited = {
-            key: getattr(options, key) for key in ("fps", "live", "loop", "transport") if getattr(source, key) is None
-        }
-        source = dataclasses.replace(source, **inherited)
-        expanded = expand(source) or _expand(source)
-        if source.name is not None:
-            name, several = shown(source.name), len(expanded) > 1
-            expanded = [
-                dataclasses.replace(entry, name=f"{name}/{entry.name}" if several else name) for entry in expanded
+    sources: list[ResolvedSource] = []
+    for own in _as_settings(given):
+        inherited = {name: getattr(options, name) for name in _INHERITED if getattr(own, name) is None}
+        settings = dataclasses.replace(own, **inherited)
+        found = expand(settings) or _expand(settings)
+        if settings.name is not None:
+            name = shown(settings.name)
+            found = [
+                dataclasses.replace(each, name=f"{name}/{each.name}" if len(found) > 1 else name) for each in found
             ]
-        for entry in expanded:
-            if entry.source.loop and (entry.kind == "pack" or options.start or options.end):
-                raise ConfigError(f"{entry.label}: loop plays a whole video or folder of images, with no start or end")
-        entries += expanded
-    if not entries:
+        sources += found
+    if not sources:
         raise ConfigError("no source was given: pass a path, a folder, a glob, a URL or a camera number")
-    return _told_apart(entries, taken)
+    for source in sources:
+        source.check_options(options)
+    return _told_apart(sources, taken)
+
+
+def listed(given: Any) -> Any:
+    """For datasets and archives, which need all their files at once: an iterable of them, such as a glob, as a list."""
+    if isinstance(given, Mapping | Source | list | tuple) or not IterableSource.recognise(Source(given)):
+        return given
+    values = iter(given)
+    first = list(itertools.islice(values, 1))
+    return first if any(map(is_picture, first)) else [*first, *values]

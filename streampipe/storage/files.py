@@ -69,6 +69,14 @@ def create(path: Path) -> BinaryIO:
     raise AssertionError("names never run out")
 
 
+def reopen(path: Path, cut_bytes: int = 0) -> BinaryIO:
+    """Open a file that ``create`` made, to go on writing at its end, or so many bytes before."""
+    with writing(path):
+        file = path.open("r+b", buffering=0)
+        file.truncate(file.seek(-cut_bytes, os.SEEK_END))
+        return file
+
+
 def write_all(file: BinaryIO, data: memoryview) -> None:
     """An unbuffered file may take only a part at a time."""
     while data:

@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from streampipe.errors import OutputError, SourceError
 from streampipe.storage import files
+from streampipe.storage.pack_manifest import MANIFEST, VERSION, read_manifest
 
-VERSION = 1
-MANIFEST = "pack.json"
 ROW = np.dtype(
     [
         ("source", "<u4"),
@@ -27,17 +26,6 @@ ROW = np.dtype(
     ]
 )
 _HEADER_BYTES = 128  # what NumPy pads any header of ours to
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest = json.loads((folder / MANIFEST).read_bytes())
-        if manifest["version"] == VERSION and all(isinstance(name, str) for name in manifest["sources"]):
-            return manifest
-        cause = f"it has format version {manifest['version']}, and this streampipe reads {VERSION}"
-    except (OSError, ValueError, KeyError, TypeError):
-        cause = f"its {MANIFEST} is missing or damaged"
-    raise SourceError(f"{folder}: not a pack that can be read: {cause}")
 
 
 class PackReader:

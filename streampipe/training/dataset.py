@@ -5,7 +5,6 @@ import heapq
 import os
 import random
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, Unpack
 
 import torch
@@ -18,8 +17,9 @@ from streampipe.options.signatures import documented
 from streampipe.options.source import Sources
 from streampipe.pipeline import Pipeline
 from streampipe.runtime.cores import usable_cores
+from streampipe.sources.base import ResolvedSource
 from streampipe.sources.file.shards import RoundRobinShard
-from streampipe.sources.resolve import ResolvedSource, resolve
+from streampipe.sources.resolve import listed, resolve
 from streampipe.training.samples import Sample
 
 _SHUFFLE_BYTES = 256 << 20
@@ -36,18 +36,22 @@ def _world() -> tuple[int, int] | None:
     )
 
 
-def _share(entries: list[ResolvedSource], sizes: list[int], shard: int, shards: int) -> list[ResolvedSource]:
+def _share(sources: list[ResolvedSource], sizes: list[int | None], shard: int, shards: int) -> list[ResolvedSource]:
     """Small files go whole to the shard that has least; what is too large for that is split among all."""
     if shards == 1:
-        return list(entries)
-    loads, mine, largest = [(0, number) for number in range(shards)], [], sum(sizes) / (4 * shards)
-    for number, (entry, size) in enumerate(zip(entries, sizes, strict=True)):
-        if size > largest or len(entry.images) > 1 or entry.kind == "pack":
-            mine.append(dataclasses.replace(entry, part=RoundRobinShard(shard + number, shards)))
+        return list(sources)
+    loads, mine, largest = (
+        [(0, number) for number in range(shards)],
+        [],
+        sum(size or 0 for size in sizes) / (4 * shards),
+    )
+    for number, (source, size) in enumerate(zip(sources, sizes, strict=True)):
+        if size is None or size > largest:
+            mine.append(dataclasses.replace(source, shard=RoundRobinShard(shard + number, shards)))
         else:
             load, least = loads[0]
             heapq.heapreplace(loads, (load + size + 1, least))
-            mine += [entry] * (least == shard)
+            mine += [source] * (least == shard)
     return mine
 
 
@@ -68,17 +72,14 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
         world_size: int | None = None,
         **options: Unpack[DatasetKeywords],
     ) -> None:
-        self._entries = resolve(sources, for_dataset(options, "FrameDataset"))
+        self._sources = resolve(listed(sources), for_dataset(options, "FrameDataset"))
         self._options = options
         self._shuffle = shuffle if isinstance(shuffle, bool) else whole(1, 10**7)("shuffle", shuffle)
-        for entry in self._entries:
-            entry.check_found()
-            if not entry.is_stored:
-                raise ConfigError(f"{entry.label}: a dataset needs files, which can be read again; use a Pipeline")
-        self._sizes = [
-            os.path.getsize(e.location) if e.kind == "video" and isinstance(e.location, Path) else 0
-            for e in self._entries
-        ]
+        for source in self._sources:
+            source.check_found()
+            if not source.is_stored:
+                raise ConfigError(f"{source.label}: a dataset needs files, which can be read again; use a Pipeline")
+        self._sizes = [source.whole_bytes() for source in self._sources]
         self._given = None
         if (rank, world_size) != (None, None):
             size = whole(1, 10**6)("world_size", world_size)
@@ -98,7 +99,7 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
         rank, ranks = self._given or _world() or self._world or (0, 1)
         worker = torch.utils.data.get_worker_info()
         number, workers = (worker.id, worker.num_workers) if worker else (0, 1)
-        entries = _share(self._entries, self._sizes, rank * workers + number, ranks * workers)
+        sources = _share(self._sources, self._sizes, rank * workers + number, ranks * workers)
         seed = self._options.get("seed")
         # Without a seed, torch's generator decides, which a DataLoader seeds anew for each worker and epoch.
         draws = random.Random(f"{int(torch.randint(2**62, ())) if seed is None else seed} {self._epoch}")
@@ -106,15 +107,15 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
         processes = workers * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         options = {"workers": max(usable_cores() // processes, 1), **self._options, "seed": draws.getrandbits(62)}
         if not self._shuffle:
-            return _samples(entries, options | {"batch_size": _BATCH})
+            return _samples(sources, options | {"batch_size": _BATCH})
         draws.seed(f"{draws.random()} {rank} {number}")
-        draws.shuffle(entries)
+        draws.shuffle(sources)
         # One frame a batch, or each frame in the buffer would keep its whole batch's memory.
-        return _shuffled(_samples(entries, options), None if self._shuffle is True else self._shuffle, draws)
+        return _shuffled(_samples(sources, options), None if self._shuffle is True else self._shuffle, draws)
 
 
-def _samples(entries: list[ResolvedSource], options: dict[str, Any]) -> Iterator[Sample]:
-    for batch in Pipeline(entries, **options) if entries else ():
+def _samples(sources: list[ResolvedSource], options: dict[str, Any]) -> Iterator[Sample]:
+    for batch in Pipeline(sources, **options) if sources else ():
         for image, frame in zip(batch.tensor, batch.frames, strict=True):
             yield Sample(image=image, source=frame.source, index=frame.index, time_s=frame.time_s)
 

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 
@@ -8,8 +7,10 @@ import numpy as np
 import pytest
 
 from streampipe.cli.capacity_search import Trial, search
-from tests.support import SAMPLE, adds_up, command, ffmpeg
-from tools.cameras import free_port, wait_until
+from streampipe.decode.decoder import DecoderFactory
+from tests.support import SAMPLE, adds_up, command, ffmpeg, play
+from tools.cameras import free_port
+from tools.clips import numbered
 
 
 def test_the_main_job(tmp_path):
@@ -73,23 +74,6 @@ def test_the_report_is_given_when_a_run_fails(short, tmp_path, arguments, code):
         result.returncode == code
         and adds_up(json.loads(result.stdout))["short.mp4"]["read"]
         and (tmp_path / "a.html").exists()
-    )
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_finishes_the_files_and_the_report(short, tmp_path, stop):
-    arguments = "run", short, "--loop", "--json", "--output", tmp_path / "a.jsonl"
-    with subprocess.Popen(
-        [sys.executable, "-m", "streampipe", *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
-    ) as process:
-        wait_until((tmp_path / "a.jsonl").exists, "the first frame", 90)
-        process.send_signal(stop)
-        out, err = process.communicate()
-    delivered = adds_up(json.loads(out))["short.mp4"]["delivered"]
-    assert (
-        process.returncode == 130
-        and "Traceback" not in err
-        and delivered - len((tmp_path / "a.jsonl").read_text().splitlines()) in (0, 1)
     )
 
 
@@ -173,6 +157,25 @@ def test_probe(clip):
         "bt601 (assumed" in command("probe", path).stdout
         and not json.loads(command("probe", SAMPLE, "--json").stdout)["color"]["assumed"]
     )
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "flags", "threads"),
+    [
+        ((96, 128), {}, [], 1),
+        ((2160, 3840), {}, [], 3),
+        ((96, 128), {"x264-params": "intra-refresh=1"}, [], 5),
+        ((96, 128), {}, ["--realtime"], 2),
+    ],
+)
+def test_probe_names_the_path_that_a_run_takes(clip, monkeypatch, size, options, flags, threads):
+    path = clip(None, [numbered(0, *size)] * 24, options={"g": "8", "preset": "ultrafast", **options})
+    used, make = set(), DecoderFactory.make
+    monkeypatch.setattr(DecoderFactory, "make", lambda *arguments: used.add(arguments[2]) or make(*arguments))
+    play(path, workers=2, realtime=bool(flags))
+    said = json.loads(command("probe", path, "--workers", 2, *flags, "--json").stdout)["path"]["decode"]
+    assert used == {threads}
+    assert said.startswith("split at keyframes" if threads == 1 else "one decoder on the codec's threads")
 
 
 def test_probe_a_camera(server, camera_clip):

@@ -11,13 +11,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import streampipe
-from streampipe.decode.decoder import Decoder
+from streampipe.decode.decoder import Decoder, DecoderFactory
 from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
 from streampipe.preprocess.gpu import DevicePreprocessor
 from streampipe.preprocess.plan import make_plan
-from streampipe.sources.context import Decoders
 from tests.preprocess.cases import as_tensors, levels_apart, pictures, styles
 from tests.support import needs_module, numbers, play
 
@@ -74,14 +73,14 @@ def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, 
 
 
 def test_many_decoders_of_unequal_reach_keep_the_order_and_the_report_says_which_ran(clip, monkeypatch):
-    class Mixed(Decoders):
+    class Mixed(DecoderFactory):
         def make(self, template, threads, worker, **settings):
             decoder = super().make(template, threads, worker, **settings)
             if worker < 7:
                 decoder.name, decoder.reach = "engine", 5
             return decoder
 
-    monkeypatch.setattr("streampipe.graph.make_decoders", lambda options, _, clock, cores: Mixed(options, clock, 19))
+    monkeypatch.setattr("streampipe.graph.make_decoders", lambda options, clock, cores, gpu: Mixed(options, clock, 19))
     frames, report = play({"a": clip(None, 1200, (32, 64), options={"g": "10"})}, workers=16)
     assert numbers(frames) == list(range(1200)) and set(report["sources"]["a"]["decoders"]) == {"engine", Decoder.name}
 

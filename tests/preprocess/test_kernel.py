@@ -142,8 +142,8 @@ def test_real_footage_agrees_with_the_ffmpeg_program(corpus):
     }
 
 
-def run_kernel_with(**variables):
-    code = (
+def run_kernel_with(first="", **variables):
+    code = first + (
         "import numpy as n, streampipe.preprocess.cpu as c, "
         "streampipe.preprocess.geometry as g, streampipe.preprocess.arrays as a;"
     )
@@ -163,3 +163,8 @@ def test_kernel_runs_on_a_processor_without_avx2(tmp_path):
 
 def test_kernel_runs_where_it_cannot_be_cached():
     run_kernel_with(NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator", NUMBA_CACHE_DIR="/proc/none")
+
+
+def test_kernel_runs_when_the_disk_is_too_full_to_cache_it(tmp_path):
+    no_room = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0));"
+    run_kernel_with(no_room, NUMBA_CACHE_DIR=str(tmp_path), PYTHONDONTWRITEBYTECODE="1")

@@ -22,7 +22,7 @@ def report_of(times_ms, name="camera", every_s=0.03):
     state = simulation.state(name, timed=True)
     for index, time_ms in enumerate(times_ms):
         simulation.clock.time_s += every_s
-        simulation.meter.observe("total", state, index, simulation.clock.now(), 0, time_ms / 1000)
+        simulation.policy.observe("total", state, index, simulation.clock.now(), 0, time_ms / 1000)
     return simulation.report()
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 
 import streampipe
 from streampipe.saving.drawing import color_of
-from streampipe.saving.lettering import lettered
+from streampipe.saving.lettering import text_mask
 from tests.support import SAMPLE, adds_up, error, needs_program
 from tools.cameras import wait_until
 from tools.clips import number_in, numbered
@@ -143,8 +143,8 @@ def test_odd_boxes_and_labels_never_raise(short, tmp_path, size):
 
 def test_letters_differ_and_text_grows_with_its_size():
     assert (
-        not np.array_equal(lettered("при", 16), lettered("вет", 16))
-        and lettered("person", 40).sum() > 4 * lettered("person", 12).sum()
+        not np.array_equal(text_mask("при", "", 16), text_mask("вет", "", 16))
+        and text_mask("person", "", 40).sum() > 4 * text_mask("person", "", 12).sum()
     )
 
 

@@ -11,7 +11,6 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import v2
 
 import streampipe
-from streampipe.decode.container import open_video
 from streampipe.options.pipeline import Options
 from streampipe.sources.file.planner import Planner
 from streampipe.sources.file.shards import RoundRobinShard, cut_video
@@ -25,13 +24,13 @@ from tools.clips import number_in, numbered
 def test_the_parts_of_a_file_give_exactly_its_frames(kind, options):  # noqa: F811
     path, reference = kind
     (entry,) = resolve(path, Options(**options))
-    whole, video = [(frame.index, frame.time_s) for frame in play(path, **options)[0]], open_video(entry)
+    whole, video = [(frame.index, frame.time_s) for frame in play(path, **options)[0]], entry.open()
     planner = Planner(video, options.get("fps"), options.get("start", 0), options.get("end"))
     for parts in (
         [RoundRobinShard(i, 3) for i in range(3)],
         cut_video(video, planner, options.get("start", 0), lambda frames, _: frames >= 20),
     ):
-        frames = [frame for part in parts for frame in play([dataclasses.replace(entry, part=part)], **options)[0]]
+        frames = [frame for part in parts for frame in play([dataclasses.replace(entry, shard=part)], **options)[0]]
         assert sorted((frame.index, frame.time_s) for frame in frames) == whole and are_exact(frames, reference)
 
 

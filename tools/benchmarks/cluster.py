@@ -35,7 +35,7 @@ def rays_own(ray, footage):
 def on_ray(footage, work):
     ray = connect(None)
     from streampipe.ray.mapping import MapJob, map_archive
-    from streampipe.ray.storage import list_entries
+    from streampipe.ray.storage import list_sources
 
     ray.data.DataContext.get_current().enable_progress_bars = False
     paths, folders = [footage] * COPIES, (work / str(number) for number in itertools.count())
@@ -45,7 +45,7 @@ def on_ray(footage, work):
     )
 
     def mapped():
-        return map_archive(list_entries(paths, Options()), job, next(folders), lambda *_: None).rows
+        return map_archive(list_sources(paths, Options()), job, next(folders), lambda *_: None).rows
 
     def read(**options):
         return rows_in(streampipe.ray.read_video(paths, **options))

@@ -112,19 +112,20 @@ def measuring(footage, work):
         pipe, state, frames = streampipe.Pipeline(footage, trace=trace), SourceState("a"), 20_000
         began_s = time.perf_counter()
         for index in range(frames):
-            one_frame(pipe._graph.meter, Item(state, index, 0, 0, 0))
+            one_frame(pipe._graph.policy, Item(state, index, 0, 0, 0))
+        pipe._graph.meter.flush()
         cost_s = (time.perf_counter() - began_s) / frames
         print(f"\n{name}: {cost_s * 1e6:.0f} µs a frame, {cost_s / frame_s:.1%} of its CPU time.")
 
 
-def one_frame(meter, item):
-    now = meter.clock.now
+def one_frame(policy, item):
+    meter, now = policy.meter, policy.meter.clock.now
     for stage in "decode", "preprocess", "batch", "transfer":
         started_s = now()
-        meter.passed(item, stage, started_s, now() - started_s)
-    meter.judge_total(item, now())
+        policy.passed(item, stage, started_s, now() - started_s)
+    policy.judge_total(item, now())
     meter.deliver([item], [item.work_s], now())
-    meter.observe("consumer", item.state, item.index, now(), 0, 0.001)
+    policy.observe("consumer", item.state, item.index, now(), 0, 0.001)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Compiling with numba."""
 
+import contextlib
 import zlib
 from collections.abc import Callable
 from functools import partial
@@ -20,9 +21,17 @@ def _cached(function: Callable[..., Any], **flags: Any) -> Any:
     """For what Python calls. numba's disk cache notices changes to the function's own file alone, hence the name."""
     function.__qualname__ += f"_{_SOURCES:x}"
     try:
-        return numba.njit(**_FLAGS, **flags, cache=True)(function)
+        compiled: Any = numba.njit(**_FLAGS, **flags, cache=True)(function)
     except RuntimeError:  # Neither the install nor the home folder is writable: compile in each process.
         return numba.njit(**_FLAGS, **flags)(function)
+    # numba has no public way to go on when the disk is too full for its cache.
+    compiled._cache.save_overload = partial(_unless_disk_fails, compiled._cache.save_overload)
+    return compiled
+
+
+def _unless_disk_fails(save: Callable[..., None], *arguments: object) -> None:
+    with contextlib.suppress(OSError):
+        save(*arguments)
 
 
 kernel = partial(_cached, nogil=True)

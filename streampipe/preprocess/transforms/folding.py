@@ -52,7 +52,7 @@ def _input_of(steps: list[Transform]) -> tuple[Carrier, str]:
 
 
 def _resized_size(step: Any, height: int, width: int) -> tuple[int, int]:
-    if hasattr(step, "size_for"):  # A model's processor may round in its own way; see models.py.
+    if hasattr(step, "size_for"):  # A model's processor may round in its own way; see inference/models.py.
         return step.size_for(height, width)
     size = [step.size] if isinstance(step.size, int) else step.size
     if size is not None and len(size) == 2:
@@ -195,5 +195,5 @@ class ChainFitter(Fitter):
         )
         return Fold(Placement(*folder.axes), style, folder.carrier, count)
 
-    def _fit(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
+    def _place(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
         return self.fold(form.size, region)[:2]

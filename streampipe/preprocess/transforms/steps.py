@@ -13,13 +13,16 @@ from torchvision import tv_tensors
 
 from streampipe.budgets.meter import Meter
 from streampipe.errors import ConfigError
+from streampipe.options.style import Style
+from streampipe.options.tensor import check_batch_bytes
 from streampipe.picture import Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.preprocess.cpu import compile_kernel, kernel_for
+from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.pool import Pool
 from streampipe.preprocess.transforms.folding import ChainFitter, Transform, own_name
 from streampipe.preprocess.transforms.seeding import OwnGenerator
-from streampipe.runtime.state import Item, SourceState
+from streampipe.runtime.state import Item
 from streampipe.runtime.text import name_of
 
 _KEEP_PIXELS_IN_PLACE = frozenset(
@@ -92,11 +95,16 @@ class TransformPreprocessor(Preprocessor):
         folded = self.fitter.fold(item.picture.format.size, item.state.roi).count
         return self.fused.shape(item) if folded == len(self.fitter.steps) else None
 
-    def plan_ahead(self, picture: Picture, state: SourceState) -> None:
-        self.fused.plan_ahead(picture, state)
+    def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
+        self.fused.plan_ahead(picture, placement, style)
+
+    def free_memory(self) -> None:
+        self.fused.free_memory()
+        self.scratch.clear()
+        self.pool.clear()
 
     def new_buffer(self, shape: Any, capacity: int) -> BatchBuffer:
-        return self.fused.new_buffer(shape, capacity) if shape else _TransformBuffer(self)
+        return self.fused.new_buffer(shape, capacity) if shape else _TransformBuffer(self, capacity)
 
     def describe(self) -> dict[str, Any]:
         steps = [
@@ -106,16 +114,16 @@ class TransformPreprocessor(Preprocessor):
 
 
 class _TransformBuffer(BatchBuffer):
-    def __init__(self, owner: TransformPreprocessor) -> None:
+    def __init__(self, owner: TransformPreprocessor, capacity: int) -> None:
         super().__init__()
-        self._owner = owner
+        self._owner, self._capacity = owner, capacity
         self._results: dict[int, torch.Tensor] = {}
         self._stacks: list[tuple[list[int], torch.Tensor]] = []
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        return partial(self._draw, slot, item)
+        return partial(self._transform, slot, item)
 
-    def _draw(self, slot: int, item: Item) -> None:
+    def _transform(self, slot: int, item: Item) -> None:
         owner = self._owner
         fold = owner.fitter.fold(item.picture.format.size, item.state.roi)
         rest = owner.fitter.steps[fold.count :]
@@ -124,15 +132,16 @@ class _TransformBuffer(BatchBuffer):
             for number, step in enumerate(rest, fold.count + 1):
                 if isinstance(value, torch.Tensor) and value.device != owner.device:
                     value = value.to(owner.device)
-                value = self._timed(item, f"{number} {name_of(step)}", step, value)
+                value = self._timed(item, f"{number} {name_of(step)}", partial(_apply, step), value)
         self._results[slot] = _as_tensor(value, rest[-1])
+        check_batch_bytes(self._capacity, self._results[slot].nbytes)
         movers = [leaf for step in rest for leaf in _leaves(step) if own_name(leaf) not in _KEEP_PIXELS_IN_PLACE]
-        self.drawn[slot] = item, f"the transform {name_of(movers[0])}" if movers else fold.placement
+        self.placements[slot] = f"the transform {name_of(movers[0])}" if movers else fold.placement
 
     def _folded(self, carrier: str, item: Item) -> Any:
-        layout = self._owner.fitter.layout(item.picture.format, item.state.roi)
-        picture, placement, style = layout.job(item.picture)
-        tensor, array = self._owner.scratch.take(layout.shape, style.dtype)
+        fit = self._owner.fitter.fit(item.picture.format, item.state.roi)
+        picture, placement, style = fit.kernel_input(item.picture)
+        tensor, array = self._owner.scratch.take(fit.shape, style.dtype)
         kernel_for(picture.format, placement, style).bind(picture, array)()
         if carrier == "pil":
             image = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array)
@@ -170,6 +179,13 @@ class _TransformBuffer(BatchBuffer):
         if stack.is_cuda:
             stack.record_stream(torch.cuda.current_stream(stack.device))
         return stack if slots == group else stack[[group.index(slot) for slot in slots]]
+
+
+def _apply(step: Transform, value: Any) -> Any:
+    try:
+        return step(value)
+    except StopIteration as error:  # Passed on as it is, it would end the caller's loop in silence.
+        raise RuntimeError(f"the transform {name_of(step)} raised StopIteration") from error
 
 
 def _as_tensor(value: Any, last: Transform) -> torch.Tensor:

@@ -1,45 +1,51 @@
 """A camera's connection: one thread keeps its socket drained, whatever else is behind, and reconnects."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from typing import TYPE_CHECKING
 
-from streampipe.decode.container import Demuxer, open_video
+from streampipe.decode.container import Demuxer
 from streampipe.errors import SourceError
 from streampipe.runtime.state import SourceState
-from streampipe.sources import pipes
+from streampipe.runtime.threads import DECODER_PATIENCE_S, NETWORK_PATIENCE_S
 from streampipe.sources.camera.decoding import LiveDecoding, Received, Session
 from streampipe.sources.camera.pacing import TimedPacket, as_they_come, at_their_pace
 from streampipe.sources.context import SourceContext
-from streampipe.sources.resolve import ResolvedSource
+
+if TYPE_CHECKING:
+    from streampipe.sources.video import VideoSource
 
 _RETRY_S = 0.1, 2.0  # the first and the longest
 _PASSWORD_RETRY_S = 15.0  # Cameras lock an account that keeps failing.
 _ONE_CORE_PIXELS = 2560 * 1440
 
 
+def decoder_threads(video: Demuxer, cores: int) -> int:
+    """Each frame thread adds a frame of delay, so there are several only where one core could not keep up."""
+    return min(cores, 4) if video.pixels > _ONE_CORE_PIXELS else 1
+
+
 class Camera:
-    def __init__(
-        self,
-        context: SourceContext,
-        entry: ResolvedSource,
-        state: SourceState,
-        on_file: Callable[[ResolvedSource, SourceState, Demuxer], None],
-    ) -> None:
-        """``on_file`` takes over a stream that turns out to be a file."""
-        self.decoding = LiveDecoding(context, entry, state)
-        self.cause = f"{entry.label}: timed out"  # why it is not connected
-        self.ever_connected = False
-        self._context, self._entry, self._state, self._on_file = context, entry, state, on_file
-        self._meter, self._clock = context.meter, context.meter.clock
-        self._is_file = entry.kind == "video" and bool(entry.source.loop or entry.source.live)
-        self.reconnects = not (entry.is_pipe or self._is_file)
+    def __init__(self, context: SourceContext, source: "VideoSource", state: SourceState) -> None:
+        self._decoding = LiveDecoding(context, source.settings, state)
+        self._context, self._source, self._state = context, source, state
+        self._meter, self._clock = context.meter, context.clock
+        self._reconnects = source.reconnects
         self._serial = self._connections = 0
+        self._is_known_live = False
+        self._set_cause("timed out")
 
     def start(self, opened: Demuxer | None = None) -> None:
-        self._meter.activate(self._state)
-        self._context.supervisor.start("camera", partial(self._keep_connected, opened), blocks_on_network=True)
-        self._context.supervisor.start("decode", self.decoding.run)
+        """``opened`` is a video that is known to be live."""
+        self._is_known_live = opened is not None
+        workers = self._context.supervisor.workers
+        workers.start("camera", partial(self._keep_connected, opened), NETWORK_PATIENCE_S)
+        workers.start("decode", self._decoding.run, DECODER_PATIENCE_S)
+
+    def _set_cause(self, cause: str) -> None:
+        self._cause = f"{self._source.label}: {cause}"
+        self._state.unreached = self._cause if self._reconnects else None
 
     def _keep_connected(self, video: Demuxer | None) -> None:
         down_since_s = self._clock.now()
@@ -54,41 +60,47 @@ class Camera:
                     video = None
                 down_since_s = self._clock.now()
             except SourceError as error:
-                is_news, self.cause = str(error) != self.cause, str(error)
-                if not self.reconnects:
-                    self._meter.fail(self._state, self.cause)
-                elif is_news:
-                    self._meter.announce("unreachable", self._state, f"cannot connect to {self.cause}")
-            if not self.reconnects:
+                self._could_not_connect(str(error))
+            if not self._reconnects:
                 break
             wait_s = min(max((self._clock.now() - down_since_s) / 20, _RETRY_S[0]), _RETRY_S[1])
-            self._context.supervisor.pause(_PASSWORD_RETRY_S if "wrong password" in self.cause else wait_s)
-        self.decoding.packets.close()
+            self._context.supervisor.pause(_PASSWORD_RETRY_S if "wrong password" in self._cause else wait_s)
+        self._decoding.packets.close()
+
+    def _could_not_connect(self, message: str) -> None:
+        is_news = message != self._cause
+        self._set_cause(message.removeprefix(f"{self._source.label}: "))
+        if not self._reconnects:
+            self._meter.fail(self._state, message)
+        elif is_news:
+            self._meter.announce("unreachable", self._state, f"cannot connect to {message}")
 
     def _open(self) -> Demuxer | None:
-        """None if it is a file, and was handed over."""
-        entry = self._entry
-        video = open_video(entry, pipes.open_pipe(entry) if entry.is_pipe else None)
-        if entry.kind != "stream" or self.ever_connected:
+        """None if it turns out to be a file, which a playlist then takes over."""
+        source, state, video = self._source, self._state, self._source.open()
+        state.ever_connected |= not source.is_camera  # Watching how its packets arrive takes a while.
+        self._is_known_live = self._is_known_live or source.is_live(video, self._clock)
+        if self._is_known_live:
             return video
-        self.ever_connected = True
-        if pipes.is_live(video, entry.source.live, self._clock):
-            return video
-        self._on_file(entry, self._state, video)
+        state.live, state.timed = False, self._context.options.realtime
+        self._context.registry.enqueue(state, partial(source.read_opened, video), apart=True)
         return None
 
     def _arrivals(self, video: Demuxer) -> Iterator[TimedPacket]:
-        if self._is_file or video.format == "hls":
-            reopen = partial(open_video, self._entry) if self._is_file and self._entry.source.loop else None
+        if self._source.is_replayed or video.format == "hls":
+            reopen = self._source.open if self._source.is_replayed and self._source.settings.loop else None
             return at_their_pace(video, self._clock, self._context.supervisor, reopen)
         return as_they_come(video, self._clock, self._context.supervisor)
 
     def _read(self, video: Demuxer) -> None:
         """Until the connection ends."""
-        state, decoding = self._state, self.decoding
-        threads = min(self._context.cores, 4) if video.pixels > _ONE_CORE_PIXELS else 1
+        state, decoding = self._state, self._decoding
+        threads = decoder_threads(video, self._context.cores)
         session = Session(
-            video.template, threads, video.declared_interval_s, has_lag=not self._is_file and video.format != "hls"
+            video.template,
+            threads,
+            video.declared_interval_s,
+            has_lag=not self._source.is_replayed and video.format != "hls",
         )
         joined, lost, latest_s = False, False, -math.inf
         for packet, pts_s, arrival_s in self._arrivals(video):
@@ -120,20 +132,20 @@ class Camera:
     def _connected(self) -> None:
         state = self._state
         state.reconnects, self._connections = self._connections, self._connections + 1
-        state.connected = self.ever_connected = True
-        self._meter.announce("connected", state, f"connected to {self._entry.label}")
+        state.connected = state.ever_connected = True
+        self._meter.announce("connected", state, f"connected to {self._source.label}")
 
     def _disconnected(self, video: Demuxer, session: Session) -> None:
         state, was_connected = self._state, self._state.connected
         if video.format == "hls" and not (video.read_error or session.undecodable):
-            self.reconnects = False  # Its playlist said that it is over.
-        if self.reconnects and video.parses:
+            self._reconnects = False  # Its playlist said that it is over.
+        if self._reconnects and video.parses:
             session.cut_off = self._serial  # A parser passes on whatever part of a frame it had when the line broke.
-        self.decoding.packets.put_anyway(None, 0)
+        self._decoding.packets.put_anyway(None, 0)
         state.connected = False
         cause = "its video cannot be decoded" if session.undecodable else video.read_error or "the stream ended"
-        self.cause = f"{self._entry.label}: {cause}"
-        if session.undecodable and not self.reconnects:
-            self._meter.fail(state, self.cause)
-        elif was_connected and self.reconnects and not state.removed:
-            self._meter.announce("lost", state, f"lost {self.cause}")
+        self._set_cause(cause)
+        if session.undecodable and not self._reconnects:
+            self._meter.fail(state, self._cause)
+        elif was_connected and self._reconnects and not state.removed:
+            self._meter.announce("lost", state, f"lost {self._cause}")

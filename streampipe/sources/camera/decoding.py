@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 from streampipe.decode.bitstream import PacketInfo
 from streampipe.decode.container import CodecTemplate
 from streampipe.decode.decoder import Decoded, Decoder
+from streampipe.options.source import Source
 from streampipe.runtime.channel import Channel
 from streampipe.runtime.state import SourceState
 from streampipe.sources.camera.feed import LiveFeed
 from streampipe.sources.camera.lag import Lag
 from streampipe.sources.context import SourceContext
-from streampipe.sources.resolve import ResolvedSource
 
 _QUEUE_BYTES = 64 << 20
 _GRACE = 0.75  # of a frame interval; see ``LatestQueue``
@@ -52,13 +52,13 @@ class Received(NamedTuple):
 
 
 class LiveDecoding:
-    def __init__(self, context: SourceContext, entry: ResolvedSource, state: SourceState) -> None:
-        self.feed = LiveFeed(context, entry, state, grace=_GRACE)
+    def __init__(self, context: SourceContext, settings: Source, state: SourceState) -> None:
+        self.feed = LiveFeed(context, settings, state, grace=_GRACE)
         self.packets: Channel[Received | None] = context.supervisor.watch(Channel(_QUEUE_BYTES))  # None ends a session
         self._context, self._state = context, state
         self._decoder: Decoder | None = None
         self._pending: dict[int, Received] = {}
-        self._past_first_group = False
+        self._past_first_gop = False
         self._arrival_s = self._lag_s = 0.0
 
     def run(self) -> None:
@@ -72,27 +72,25 @@ class LiveDecoding:
                     session = received.session
                     self._decoder = self._context.decoders.make(session.template, session.threads, None, strict=True)
                     self.feed.restart(session.interval_s)
-                self._feed(received, self._decoder)
+                self._decode(received, self._decoder)
         finally:
             self._decoder = None
-        self.feed.queue.close()
-        if self._state.live:
-            self._context.meter.activate(self._state, False)
+        self.feed.close()
 
-    def _feed(self, received: Received, decoder: Decoder) -> None:
+    def _decode(self, received: Received, decoder: Decoder) -> None:
         skip_policy, info = self.feed.skip_policy, received.info
         reason = skip_policy.refuses(info, *self._lateness(received))
         if received.after_loss and not skip_policy.skipping and (received.packet.is_corrupt or not info.key):
             self._drain()  # What the decoder still holds is whole.
             reason = skip_policy.skipping = "corrupt"
-        if reason or (info.leading and not self._past_first_group):
+        if reason or (info.leading and not self._past_first_gop):
             if skip_policy.skipping:
                 self._drain()
             if info.picture:
                 self.feed.skip(reason or "stale")
             return
         if info.key:
-            self._past_first_group = not decoder.fresh
+            self._past_first_gop = not decoder.fresh
             received.session.failed_keyframes += 1
         if info.picture:
             self._pending[received.serial] = received
@@ -107,11 +105,11 @@ class LiveDecoding:
 
     def _lateness(self, received: Received) -> tuple[str | None, bool]:
         """Judged by the wait for this decoder alone: skipping does nothing about a delay upstream."""
-        meter = self._context.meter
-        wait_s = meter.clock.now() - received.arrival_s
-        dropping = meter.budgets.before_decoding_s("drop")
+        limits = self._context.policy.limits
+        wait_s = self._context.clock.now() - received.arrival_s
+        dropping = limits.before_decoding_s("drop")
         behind_s = _BEHIND_INTERVALS * self.feed.rate.interval_s
-        patience_s = min(dropping) if dropping else max([behind_s, *meter.budgets.before_decoding_s()])
+        patience_s = min(dropping) if dropping else max([behind_s, *limits.before_decoding_s()])
         if wait_s <= patience_s:
             return None, False
         return "budget" if dropping else "stale", received.session.latest_key > received.serial or wait_s > _HOPELESS_S

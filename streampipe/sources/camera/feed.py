@@ -1,6 +1,5 @@
 """What every live source does with a frame that it has: number it, time it, sample it, and offer it as the newest."""
 
-import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -8,27 +7,36 @@ from streampipe.batch.queues import LatestQueue
 from streampipe.decode.bitstream import PacketInfo
 from streampipe.decode.skipping import SkipPolicy
 from streampipe.decode.timeline import Rate, Sampler, Timeline
+from streampipe.errors import BudgetExceeded
+from streampipe.options.source import Source
 from streampipe.picture import Picture
 from streampipe.runtime.channel import Aborted
-from streampipe.runtime.state import Item, SourceState
+from streampipe.runtime.state import SourceState
 from streampipe.sources.context import SourceContext
-from streampipe.sources.push import PushedPicture
-from streampipe.sources.resolve import ResolvedSource
 
 _PUSHED = PacketInfo(key=True, droppable=True)
 
 
 class LiveFeed:
-    def __init__(self, context: SourceContext, entry: ResolvedSource, state: SourceState, *, grace: float) -> None:
-        self.queue = context.supervisor.watch(context.batcher.add(partial(LatestQueue, state=state, grace=grace)))
+    def __init__(self, context: SourceContext, settings: Source, state: SourceState, *, grace: float) -> None:
+        self.supervisor = context.supervisor
+        self._queue = context.supervisor.watch(context.batcher.add(partial(LatestQueue, state=state, grace=grace)))
+        self._emitter, self._context = context.new_emitter(self._queue.put), context
         self.skip_policy = SkipPolicy(state)
         self.timeline = Timeline(state.interval_s, has_joins=True)
         self.rate = Rate(state.interval_s)
-        self._meter, self._state, self._fps = context.meter, state, entry.source.fps
+        self._meter, self._state, self._fps = context.meter, state, settings.fps
         self._sampler = Sampler(self._fps)
         self._index = 0
         self._last_arrival_s: float | None = None
         state.timed = state.live = True
+        context.policy.set_playing(state, True)
+
+    def close(self) -> None:
+        """End the source, once what is queued has been delivered."""
+        if self._state.live:  # It may have turned out to be a file.
+            self._context.end(self._state)
+        self._queue.close()
 
     def skip(self, reason: str) -> None:
         self._index += 1
@@ -65,32 +73,24 @@ class LiveFeed:
             if self.skip_policy.thins(info)
             else None
         )
+        index, self._index = self._index, self._index + 1
         if reason:
-            self._meter.note("decode", state, self._index, started_s, work_s)
-            self.skip(reason)
+            self._emitter.skip(state, index, started_s, work_s, reason)
             return
-        picture = make()
-        item = Item(state, self._index, time_s, arrival_s - lag_s, arrival_s, picture, picture.nbytes, lag_s)
-        self._index += 1
-        if self._meter.passed(item, "decode", started_s, work_s):
-            self.queue.put(item)
+        self._emitter.emit(state, index, time_s, make(), started_s, work_s, due_s=arrival_s, upstream_s=lag_s)
+        self._emitter.flush()
+        if state.removed:
+            self.close()
 
-
-def connect_push(context: SourceContext, entry: ResolvedSource, state: SourceState) -> LiveFeed:
-    """The application's thread does the work, which is little."""
-    feed = LiveFeed(context, entry, state, grace=0)
-
-    def receive(arrival: PushedPicture | None) -> None:
-        if arrival is None:
-            feed.queue.close()
-            context.meter.activate(state, False)
-        elif not state.removed and not context.supervisor.stopping.is_set():
-            now_s, (picture, time_s) = context.meter.clock.now(), arrival
-            context.meter.read(state)
-            with contextlib.suppress(Aborted):
-                feed.offer(lambda: picture, _PUSHED, now_s if time_s is None else time_s, now_s, 0, (now_s, 0))
-
-    state.connected = True
-    context.meter.activate(state)
-    entry.location.connect(receive)
-    return feed
+    def offer_now(self, picture: Picture, time_s: float | None = None) -> None:
+        """A picture that the application has just made, on whose thread nothing of the run's is raised."""
+        if self._state.removed or self.supervisor.stopping:
+            return
+        now_s = self._meter.clock.now()
+        self._meter.read(self._state)
+        try:
+            self.offer(lambda: picture, _PUSHED, now_s if time_s is None else time_s, now_s, 0, (now_s, 0))
+        except Aborted:
+            pass
+        except BudgetExceeded as error:
+            self.supervisor.fail(error)

@@ -1,4 +1,4 @@
-"""Reading a video file, and cutting it into runs for the decoding threads."""
+"""Reads a video file's packets, and hands its GOPs to the decoding threads."""
 
 import dataclasses
 from pathlib import Path
@@ -6,40 +6,33 @@ from pathlib import Path
 from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.container import Demuxer
 from streampipe.errors import SourceError
-from streampipe.runtime.state import SourceState
-from streampipe.sources.context import SourceContext
+from streampipe.sources.base import ResolvedSource
 from streampipe.sources.file.gop_task import DAMAGED, GopTask
 from streampipe.sources.file.planner import GopPlan, Planner, PlanState
+from streampipe.sources.file.playlist import Turn
+from streampipe.sources.file.redecoding import Redecoder
 from streampipe.sources.file.seeking import seek_to_start
+from streampipe.sources.file.strategy import SHORTEST_TASK, choose_strategy
 from streampipe.sources.file.truncation import frames_cut_off, goes_on_as_another
-from streampipe.sources.file.workers import Submit, fits_ahead
-from streampipe.sources.resolve import ResolvedSource
-
-_SHORTEST_RUN = 8  # packets: below this, handing a run over costs more than it gains
-_SPARE_FRAMES, _SPARE_PIXELS = 10, 20_000_000
-_FEW_CORES, _LARGE_PIXELS = 4, 2560 * 1440
-_MOST_FRAME_THREADS = 16  # FFmpeg's own limit
 
 
 class FileReader:
-    """Short runs go to single-threaded decoders side by side. Where a file cannot be split, or its keyframes are too
-    far apart for that to fit in memory, the rest of it is one run on the codec's own threads.
-    """
+    """A task is a few GOPs while the file is being split. Once it is not, the rest of the file is one task."""
 
-    def __init__(
-        self, context: SourceContext, entry: ResolvedSource, state: SourceState, submit: Submit, *, alone: bool
-    ) -> None:
-        self._context, self._entry, self._state, self._submit = context, entry, state, submit
-        self._alone = alone  # No other file will keep the other cores busy.
-        self._run: GopTask | None = None
-        self._run_packets = 0
-        self._splitting = self._first_run = True
+    def __init__(self, source: ResolvedSource, video: Demuxer, turn: Turn) -> None:
+        self._source, self._video, self._turn = source, video, turn
+        self._context, self._state = turn.context, turn.state
+        self._redecoder = Redecoder(video.template, turn.context.options.color_matrix)
+        self._task: GopTask | None = None
+        self._task_packets = 0
+        self._splitting = self._is_first_task = True
 
-    def play(self, video: Demuxer) -> None:
-        context, state, options = self._context, self._state, self._context.options
-        planner = Planner(video, self._entry.source.fps, options.start, options.end)
-        if self._entry.part:
-            self._entry.part.begin(video, planner, options.start)
+    def read(self) -> None:
+        context, state, options, video = self._context, self._state, self._context.options, self._video
+        fps = self._source.settings.fps
+        planner = Planner(video, fps, options.start, options.end)
+        if self._source.shard:
+            self._source.shard.begin(video, planner, options.start)
         else:
             seek_to_start(video, planner.progress, options.start)
             state.expected = 0 if options.start or options.end else video.stream.frames
@@ -48,27 +41,27 @@ class FileReader:
                 context.supervisor.check()
                 if state.removed:
                     break
-                state.interval_s = max(planner.progress.rate.interval_s, 1 / (self._entry.source.fps or float("inf")))
+                state.interval_s = max(planner.progress.rate.interval_s, 1 / fps if fps else 0)
                 context.meter.read(state, plan.read)
                 context.meter.drop(state, "sampled", plan.sampled)
                 self._count_lost(plan.lost)
                 if plan.packets:
-                    self._add(plan, video)
+                    self._add(plan)
         finally:
-            self._end_run()
+            self._end_task()
         if planner.reached_end:
             self._check_end(video, planner.progress)
 
-    def _add(self, plan: GopPlan, video: Demuxer) -> None:
-        can_cut = self._splitting and plan.gop.entry is not EntryPoint.NONE and video.bitstream.splittable
-        if self._run and can_cut and self._run_packets >= _SHORTEST_RUN:
+    def _add(self, plan: GopPlan) -> None:
+        can_cut = self._splitting and plan.gop.entry is not EntryPoint.NONE and self._video.bitstream.splittable
+        if self._task and can_cut and self._task_packets >= SHORTEST_TASK:
             plan = self._cut_before(plan)
-        if not self._run:
-            self._begin_run(plan, video)
+        if not self._task:
+            self._begin_task(plan)
         self._put(plan)
 
     def _cut_before(self, plan: GopPlan) -> GopPlan:
-        """The frames that lead an open group refer to both sides of its keyframe, so the ending run makes those."""
+        """An open GOP's leading frames refer to both sides of its keyframe, so the task that ends decodes those."""
         last = max((i for i, coded in enumerate(plan.packets) if coded.info.leading), default=-1)
         if last >= 0:
             overlap = [
@@ -76,52 +69,45 @@ class FileReader:
                 for coded in plan.packets[: last + 1]
             ]
             self._put(dataclasses.replace(plan, packets=overlap))
-        self._end_run()
+        self._end_task()
         return dataclasses.replace(plan, packets=[coded for coded in plan.packets if not coded.info.leading])
 
-    def _begin_run(self, plan: GopPlan, video: Demuxer) -> None:
-        cores, paced = self._context.cores, self._state.timed
-        fits = fits_ahead(plan.wanted, video.pixels)
-        # On large pictures a few frame threads are nearly as fast as splitting, in a fraction of the memory.
-        is_large = video.pixels > _LARGE_PIXELS
-        fits &= not (is_large and self._context.decoders.workers <= _FEW_CORES and plan.wanted > _SPARE_FRAMES // 2)
-        spare = min(max(_SPARE_PIXELS // max(video.pixels, 1), 2), _SPARE_FRAMES)
-        is_whole_job = self._alone and self._first_run and plan.next_entry is None
-        self._splitting = fits and not paced and not is_whole_job and cores > 1
-        if plan.next_entry is EntryPoint.NONE or (plan.next_entry and not video.bitstream.splittable):
-            self._splitting = False
-        if self._splitting or cores == 1:
-            threads, ahead = 1, max(plan.wanted, _SHORTEST_RUN) + spare // 2
-        elif paced:
-            threads, ahead = max(cores // self._context.meter.budgets.sharing, 1), max(spare, 4)
-        else:  # Frame threads often wait for each other, so it takes more of them than cores to fill the cores.
-            threads, ahead = cores + (1 if is_large else 3), spare
+    def _begin_task(self, plan: GopPlan) -> None:
+        context, video = self._context, self._video
+        strategy = choose_strategy(
+            video,
+            plan,
+            cores=context.cores,
+            workers=context.decoders.workers,
+            paced_among=context.policy.limits.sharing if self._state.timed else 0,
+            is_only_task=self._turn.is_last and self._is_first_task,
+        )
+        self._splitting = strategy.why_not_split is None
         if plan.packets[0].info.key:
             video.note_keyframe(plan.packets[0].packet, plan.gop.preamble)
-        self._run = GopTask(
-            video.template, self._state, self._entry.label, threads=min(threads, _MOST_FRAME_THREADS), ahead=ahead
-        )
-        self._run_packets, self._first_run = 0, False
-        self._context.supervisor.watch(self._run.plans)
-        self._submit(self._run)
+        redecoder = self._redecoder if video.bitstream.splittable else None
+        self._task = GopTask(video.template, self._state, self._source.label, strategy, redecoder)
+        self._task_packets, self._is_first_task = 0, False
+        context.supervisor.watch(self._task.plans)
+        self._turn.submit(self._task)
 
     def _put(self, plan: GopPlan) -> None:
-        assert self._run is not None
-        self._run.plans.put(plan, len(plan.packets))
-        self._run_packets += len(plan.packets)
+        assert self._task is not None
+        self._task.plans.put(plan, len(plan.packets))
+        self._task_packets += len(plan.packets)
 
-    def _end_run(self) -> None:
-        if self._run:
-            self._run.plans.close()
-        self._run = None
+    def _end_task(self) -> None:
+        if self._task:
+            self._task.plans.close()
+        self._task = None
 
     def _count_lost(self, frames: int) -> None:
         if frames:
             self._context.meter.drop(self._state, "corrupt", frames)
-            self._context.meter.fail(self._state, f"{self._entry.label}: {DAMAGED}")
+            self._context.meter.fail(self._state, f"{self._source.label}: {DAMAGED}")
 
     def _check_end(self, video: Demuxer, progress: PlanState) -> None:
-        label, path = self._entry.label, self._entry.location
+        label, path = self._source.label, self._source.location
         is_file = isinstance(path, Path) and path.is_file()
         if is_file and (missing := frames_cut_off(video, path, progress)):
             self._context.meter.read(self._state, missing)

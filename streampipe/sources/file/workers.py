@@ -1,65 +1,103 @@
-"""The work that a file's reader hands to decoding threads."""
+"""The decoding threads that files share, and the tasks that a reader hands them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol
+import threading
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
-from streampipe.batch.queues import FileQueue, ReadAhead, TaskFrames
-from streampipe.decode.decoder import Decoder
+from streampipe.batch.queues import READ_AHEAD_BYTES, FileQueue, TaskFrames
 from streampipe.picture import Picture
+from streampipe.runtime.channel import Channel
 from streampipe.runtime.state import Item, SourceState
+from streampipe.runtime.threads import DECODER_PATIENCE_S
 from streampipe.sources.context import SourceContext
 
-# How much one thread may decode ahead of the caller. Threads can share a file only if this holds
-# a good part of a keyframe group, and a decoder keeps whatever memory it once needed.
-AHEAD_BYTES = 256 << 20
+if TYPE_CHECKING:
+    from streampipe.decode.decoder import Decoder
 
-
-def fits_ahead(frames: int, pixels: int) -> bool:
-    """Whether threads can share groups of this many 4:2:0 frames. Holding two thirds of one keeps them busy."""
-    return frames * pixels <= AHEAD_BYTES
-
-
-@dataclass(eq=False)
-class DecodeWorker:
-    """One decoding thread."""
-
-    context: SourceContext
-    queue: FileQueue
-    read_ahead: ReadAhead
-    number: int | None
-    decoder: Decoder | None = None  # kept from task to task, with its frame memory
-    _items: list[Item] = field(default_factory=list)
-
-    def add(
-        self, state: SourceState, index: int, time_s: float, picture: Picture, started_s: float, work_s: float
-    ) -> None:
-        """Take a picture, with when its decoding started and how long that took."""
-        if self.context.cache:
-            began_s = self.context.meter.clock.now()
-            picture = self.context.cache.keep(state, index, time_s, picture)
-            work_s += self.context.meter.clock.now() - began_s
-        due_s = started_s if self.queue.epoch_s is None else self.queue.epoch_s + time_s
-        item = Item(state, index, time_s, due_s, due_s, picture, picture.nbytes)
-        if self.queue.paced and self.queue.epoch_s is None and "decode" not in self.context.meter.budgets.explicit:
-            self.context.meter.note(
-                "decode", state, index, started_s, work_s
-            )  # Nothing is due yet, so nothing is late.
-            self._items.append(item)
-        elif self.context.meter.passed(item, "decode", started_s, work_s):
-            self._items.append(item)
-
-    def emit(self, task_frames: TaskFrames, ahead: int) -> None:
-        """Pass on what was added, and wait while this thread is ``ahead`` frames ahead of the caller."""
-        items, self._items = self._items, []
-        if items:
-            reach = self.decoder.reach if self.decoder else 1
-            self.queue.put(task_frames, items, self.read_ahead, ahead * reach, AHEAD_BYTES * reach)
+# Past this, a batch's frames keep their compressed data in place of their full-size pictures.
+_PICTURE_BYTES_PER_BATCH = 256 << 20
 
 
 class Task(Protocol):
-    def run(self, worker: DecodeWorker, task_frames: TaskFrames) -> None:
-        """Emit frames in order."""
+    def run(self, worker: "DecodeWorker") -> None:
+        """Emit frames in order, and flush."""
 
 
-Submit = Callable[[Task], None]
+class DecodeWorker:
+    """One decoding thread."""
+
+    def __init__(self, context: SourceContext, queue: FileQueue, number: int | None) -> None:
+        self.context, self.queue, self.number = context, queue, number
+        self.decoder: Decoder | None = None  # kept from task to task, with its frame memory
+        self.task_frames = TaskFrames()  # where the current task's frames go
+        self.emitter = context.new_emitter(self._put)
+        self._read_ahead = queue.new_read_ahead()
+        self._most_frames = 1
+
+    def is_too_large_to_keep(self, picture: Picture) -> bool:
+        return picture.nbytes * self.context.options.batch_size > _PICTURE_BYTES_PER_BATCH
+
+    def emit(
+        self, state: SourceState, index: int, time_s: float, picture: Picture, started_s: float, work_s: float
+    ) -> None:
+        self.emitter.emit(state, index, time_s, picture, started_s, work_s, due_s=self.queue.due_s(time_s))
+
+    def flush(self, ahead: int) -> None:
+        """Queue what was emitted, and block while this thread is ``ahead`` frames ahead of the caller."""
+        self._most_frames = ahead
+        self.emitter.flush()
+
+    def _put(self, items: list[Item]) -> None:
+        reach = self.decoder.reach if self.decoder else 1
+        self.queue.put(self.task_frames, items, self._read_ahead, self._most_frames * reach, READ_AHEAD_BYTES * reach)
+
+
+class DecodePool:
+    """Decoding threads, started as tasks come, and the queue that puts their frames back in task order."""
+
+    def __init__(self, context: SourceContext, *, paced: bool) -> None:
+        watch = context.supervisor.watch
+        self.queue = watch(context.batcher.add(partial(FileQueue, paced=paced)))
+        self._context = context
+        self._workers, self._most_workers = 0, 1 if paced else context.decoders.workers
+        self._tasks: Channel[tuple[Task, TaskFrames, SourceState]] = watch(Channel(2 * self._most_workers))
+        self._unfinished: dict[SourceState, int] = {}  # its tasks, and one more while it is being read
+        self._lock = threading.Lock()
+
+    def begin(self, state: SourceState) -> None:
+        with self._lock:
+            self._unfinished[state] = self._unfinished.get(state, 0) + 1
+
+    def submit(self, state: SourceState, task: Task) -> None:
+        if self._workers < self._most_workers:
+            work = partial(self._work, None if self.queue.paced else self._workers)
+            self._context.supervisor.workers.start("decode", work, DECODER_PATIENCE_S)
+            self._workers += 1
+        self.begin(state)
+        self._tasks.put((task, self.queue.begin_task(), state))
+
+    def end(self, state: SourceState) -> None:
+        with self._lock:
+            self._unfinished[state] -= 1
+            if self._unfinished[state]:
+                return
+            del self._unfinished[state]
+        if not state.live:  # It may have turned out to be a camera.
+            self._context.end(state)
+        if self._context.cache:
+            self._context.cache.finish(state)
+
+    def close(self) -> None:
+        self._tasks.close()
+        self.queue.close()
+
+    def _work(self, number: int | None) -> None:
+        worker = DecodeWorker(self._context, self.queue, number)
+        try:
+            for task, worker.task_frames, state in self._tasks:
+                task.run(worker)
+                self.end(state)
+                self.queue.end_task(worker.task_frames)
+                del task
+        finally:
+            worker.decoder = None  # Left to the garbage collector, its threads would hang a forked child.

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import streampipe
-from tests.support import RAW, adds_up, error, one_decoder
-from tools.cameras import free_port
+from tests.support import RAW, adds_up, error, one_decoder, our_threads
+from tools.cameras import free_port, wait_until
 from tools.clips import number_in, numbered
 
 
@@ -146,7 +146,8 @@ def test_closing_does_not_wait_for_a_silent_camera(server, camera_clip):
     with streampipe.Pipeline(server.url("cam"), **RAW) as pipe:
         next(pipe)
         server.process.send_signal(signal.SIGSTOP)
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("streampipe")]
+    # FFmpeg 9 waits half a second for an answer to TEARDOWN. A read's own timeout would take four.
+    wait_until(lambda: not our_threads(), "the camera's threads to end", 2)
 
 
 def test_a_password_with_odd_characters_works_and_shows_nowhere(server, camera_clip, tmp_path, caplog):

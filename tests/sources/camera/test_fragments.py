@@ -48,7 +48,8 @@ def test_the_parser_takes_over_without_losing_a_frame_when_python_is_busy(server
     monkeypatch.setattr(
         "streampipe.decode.container.Demuxer.use_parser", lambda video: handed_over.append(use_parser(video))
     )
-    with streampipe.Pipeline({"cam": server.url("cam")}, **LOSSLESS) as pipe:
+    # No frame may go stale while this thread spins.
+    with streampipe.Pipeline({"cam": server.url("cam")}, **LOSSLESS | {"budgets": {"total": "60s"}}) as pipe:
         (watcher := Watcher(pipe)).take("cam", 30)
         deadline_s = time.monotonic() + 20
         while not handed_over and time.monotonic() < deadline_s:

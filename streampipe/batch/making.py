@@ -1,0 +1,34 @@
+"""From a filled buffer to the ``Batch`` that the caller gets."""
+
+from collections.abc import Iterator
+
+from streampipe.errors import ConfigError
+from streampipe.frame import Batch, Frame
+from streampipe.picture import Picture
+from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
+from streampipe.runtime.state import Item, SourceState
+
+_NO_SOURCE = SourceState("image")
+
+
+def make_batch(buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s: list[float]) -> Batch:
+    frames = [
+        Frame(item.state.name, item.index, item.time_s, age_s * 1000, item.picture, buffer.placements[slot])
+        for slot, item, age_s in zip(slots, items, ages_s, strict=True)
+    ]
+    return Batch(buffer.tensor(slots), frames)
+
+
+def preprocess_now(preprocessor: Preprocessor, pictures: list[Picture], indices: Iterator[int]) -> Batch:
+    """One batch on the calling thread, with no pipeline around it."""
+    items = [Item(_NO_SOURCE, next(indices), 0.0, 0.0, 0.0, picture) for picture in pictures]
+    shapes, slots = {preprocessor.shape(item) for item in items}, list(range(len(items)))
+    if len(shapes) == 1:
+        buffer = preprocessor.new_buffer(shapes.pop(), len(items))
+        for slot, item in enumerate(items):
+            buffer.prepare(slot, item)()
+        if buffer.finish(slots) == [slots]:
+            return make_batch(buffer, slots, items, [0.0] * len(slots))
+    raise ConfigError(
+        "a batch needs at least one picture, and all must come out in one size: set size, or pass them singly"
+    )

@@ -1,0 +1,75 @@
+"""The one step that passes a decoded frame on, for files, cameras and every other source."""
+
+from collections.abc import Callable, Sequence
+
+from streampipe.budgets.policy import BudgetPolicy
+from streampipe.errors import SourceError
+from streampipe.picture import Picture
+from streampipe.runtime.state import Item, SourceState
+
+# A filter sees each frame on its decoder's thread, before any preprocessing. It may replace ``item.picture``.
+# It returns the reason to drop the frame, or None to keep it, and raises SourceError if the source is at fault.
+# A file's frames may reach it out of order, as several threads decode them.
+FrameFilter = Callable[[Item], str | None]
+
+
+class Emitter:
+    """Makes a frame, filters it, judges its ``decode`` time, and queues it. Each decoding thread has its own."""
+
+    def __init__(self, policy: BudgetPolicy, filters: Sequence[FrameFilter], put: Callable[[list[Item]], None]) -> None:
+        self._policy, self._meter, self._filters, self._put = policy, policy.meter, filters, put
+        self._held: list[Item] = []
+
+    def emit(
+        self,
+        state: SourceState,
+        index: int,
+        time_s: float,
+        picture: Picture,
+        started_s: float,
+        work_s: float,
+        *,
+        due_s: float | None = None,
+        upstream_s: float = 0.0,
+    ) -> None:
+        """``started_s`` and ``work_s`` say when decoding began and how long it took. The frame is held until ``flush``.
+
+        ``due_s`` is when a camera's packet arrived, or when a paced frame is due, if that is known.
+        ``upstream_s`` is how late the packet already was.
+        """
+        ready_s = started_s if due_s is None else due_s
+        item = Item(state, index, time_s, ready_s - upstream_s, ready_s, picture, 0, upstream_s)
+        filtering_s = self._meter.clock.now()
+        reason = self._filter(item)
+        work_s += self._meter.clock.now() - filtering_s
+        item.nbytes = item.picture.nbytes
+        if reason:
+            self.skip(state, index, started_s, work_s, reason)
+        elif due_s is None and state.timed and "decode" not in self._policy.limits.explicit:
+            self._meter.note("decode", state, index, started_s, work_s)  # Nothing is due yet, so nothing is late.
+            self._held.append(item)
+        elif self._policy.passed(item, "decode", started_s, work_s):
+            self._held.append(item)
+
+    def skip(self, state: SourceState, index: int, started_s: float, work_s: float, reason: str | None) -> None:
+        """A frame was decoded and goes no further. Without a ``reason`` it has been counted already."""
+        self._meter.note("decode", state, index, started_s, work_s)
+        if reason:
+            self._meter.drop(state, reason)
+
+    def flush(self) -> None:
+        """Queue the frames that are held. A file's queue blocks here while this thread is too far ahead."""
+        items, self._held = self._held, []
+        if items:
+            self._put(items)
+
+    def _filter(self, item: Item) -> str | None:
+        try:
+            for frame_filter in self._filters:
+                if reason := frame_filter(item):
+                    return reason
+        except SourceError as error:
+            self._meter.fail(item.state, str(error))
+            item.state.removed |= item.state.live  # A file goes on to its end, but a camera would fail for ever.
+            return "failed"
+        return None

@@ -1,0 +1,197 @@
+"""Encoded video as a source: a file, a camera, or a stream that may be either."""
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from streampipe.errors import SourceError
+from streampipe.options import urls
+from streampipe.options.pipeline import Options
+from streampipe.options.source import Source, shown
+from streampipe.picture import Picture
+from streampipe.runtime.clock import Clock
+from streampipe.runtime.state import SourceState
+from streampipe.runtime.threads import NETWORK_PATIENCE_S
+from streampipe.sources.base import ResolvedSource
+from streampipe.sources.context import SourceContext
+from streampipe.sources.file.playlist import Turn
+from streampipe.sources.images import ImageSource
+
+if TYPE_CHECKING:
+    from streampipe.decode.container import Demuxer
+
+VIDEO_SUFFIXES = {
+    ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".m2v",
+    ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".y4m", ".gif", ".h264", ".264", ".avc", ".h265", ".265",
+    ".hevc", ".ivf", ".obu", ".mjpeg", ".mjpg", ".dav",
+}  # fmt: skip
+_CAMERAS_USE_TOO = {".ts", ".flv", ".mjpeg", ".mjpg"}
+
+
+@dataclass(frozen=True)
+class VideoSource(ResolvedSource):
+    """The subclasses differ in how they are opened. ``is_live`` then says how the open video is played."""
+
+    def open(self) -> "Demuxer":
+        raise NotImplementedError
+
+    def is_live(self, video: "Demuxer", clock: Clock) -> bool:
+        """The one place that tells a camera from a file: by the user's word, or else by what it turns out to be."""
+        from streampipe.sources.pipes import looks_live
+
+        if self.is_camera or self.is_replayed:
+            return True
+        if self.settings.live is not None:
+            return self.settings.live
+        return (isinstance(self.location, str) or not self.is_stored) and looks_live(video, clock)
+
+    @property
+    def is_replayed(self) -> bool:
+        """Whether it is a file that the user wants played as a camera."""
+        return self.is_stored and bool(self.settings.loop or self.settings.live)
+
+    @property
+    def reconnects(self) -> bool:
+        """Whether it is opened again when it ends while live."""
+        return not self.is_replayed
+
+    def start(self, context: SourceContext, state: SourceState) -> None:
+        """What may be live cannot wait for its turn, so it is opened at once on a thread of its own."""
+        if self.is_stored and not self.is_replayed:
+            return super().start(context, state)
+        from streampipe.sources.camera.connection import Camera
+
+        Camera(context, self, state).start()
+
+    def read(self, turn: Turn) -> None:
+        from streampipe.sources.camera.connection import Camera
+
+        if not isinstance(self.location, Path):
+            turn.context.supervisor.workers.set_patience(NETWORK_PATIENCE_S)
+        video = self.open()
+        if isinstance(self.location, Path) and video.is_still:  # an image without its usual suffix
+            video.close()
+            ImageSource(self.name, self.settings, (self.location,), shard=self.shard).read(turn)
+        elif self.is_live(video, turn.context.clock):
+            Camera(turn.context, self, turn.state).start(video)
+        else:
+            self.read_opened(video, turn)
+
+    def read_opened(self, video: "Demuxer", turn: Turn) -> None:
+        from streampipe.sources.file.reader import FileReader
+
+        if not isinstance(self.location, Path) or not self.is_stored:
+            turn.context.supervisor.workers.set_patience(NETWORK_PATIENCE_S)
+        with contextlib.closing(video):
+            FileReader(self, video, turn).read()
+
+    def probe(self, options: Options) -> dict[str, Any]:
+        from streampipe.sources.probing import video_facts
+
+        with contextlib.closing(self.open()) as video:
+            return video_facts(video, self.is_live(video, Clock()), self.settings.fps, options)
+
+
+class VideoFile(VideoSource):
+    """A path, a file object, or a web address that is named like a file."""
+
+    is_cacheable = True
+
+    @classmethod
+    def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
+        location = settings.location
+        if hasattr(location, "read") or (isinstance(location, Path) and location.is_file()):
+            return [cls(location.name if isinstance(location, Path) else Path(shown(location)).name, settings)]
+        if isinstance(location, str) and urls.scheme_of(location) in urls.WEB_SCHEMES and not settings.live:
+            is_file = Path(urls.path_of(location)).suffix.lower() in VIDEO_SUFFIXES - _CAMERAS_USE_TOO
+            return [cls(shown(location), settings)] if is_file else []
+        return []
+
+    def open(self) -> "Demuxer":
+        from streampipe.decode.opening import open_file, open_url
+
+        if isinstance(self.location, str):
+            return open_url(self.label, self.location, is_file=True)
+        return open_file(self.label, self.location)
+
+    def picture_at(self, index: int, time_s: float, options: Options) -> Picture:
+        from streampipe.sources.file.redecoding import decode_at
+
+        with contextlib.closing(self.open()) as video:
+            return decode_at(video, time_s, options.color_matrix)
+
+    def whole_bytes(self) -> int:
+        return os.path.getsize(self.location) if isinstance(self.location, Path) else 0
+
+    def cut(self, options: Options, sizes: list[int], is_enough: Callable[[int, int], bool]) -> list[Any]:
+        """What cannot be opened stays whole, to fail where it is read."""
+        from streampipe.sources.file.planner import Planner
+        from streampipe.sources.file.shards import cut_video
+
+        with contextlib.suppress(SourceError), contextlib.closing(self.open()) as video:
+            planner = Planner(video, self.settings.fps, options.start, options.end)
+            return cut_video(video, planner, options.start, is_enough)
+        return []
+
+
+class CameraSource(VideoSource):
+    """A local camera, or an address whose protocol only cameras use."""
+
+    is_stored, is_camera = False, True
+
+    @classmethod
+    def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
+        location = settings.location
+        if isinstance(location, int):
+            return [cls(f"camera {location}", settings)]
+        is_device = isinstance(location, Path) and str(location).startswith(("/dev/video", "/dev/v4l/"))
+        is_address = isinstance(location, str) and urls.scheme_of(location) in urls.CAMERA_SCHEMES
+        return [cls(shown(location), settings)] if is_device or is_address else []
+
+    def open(self) -> "Demuxer":
+        from streampipe.decode.opening import open_device, open_url
+
+        if isinstance(self.location, str):
+            return open_url(self.label, self.location, transport=self.settings.transport)
+        return open_device(self.label, self.location)
+
+
+class WebStream(VideoSource):
+    """A web address that names no file."""
+
+    is_stored = False
+
+    @classmethod
+    def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
+        is_web = isinstance(settings.location, str) and urls.scheme_of(settings.location) in urls.WEB_SCHEMES
+        return [cls(shown(settings.location), settings)] if is_web else []
+
+    def open(self) -> "Demuxer":
+        from streampipe.decode.opening import open_url
+
+        return open_url(self.label, self.location)
+
+
+class PipeStream(VideoSource):
+    """Standard input, or a named pipe."""
+
+    is_stored = False
+
+    @classmethod
+    def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
+        if isinstance(path := settings.location, Path):
+            return [cls(path.name, settings)] if path.exists() else []
+        return [cls("stdin", settings)] if path == "-" else []
+
+    @property
+    def reconnects(self) -> bool:
+        return False
+
+    def open(self) -> "Demuxer":
+        from streampipe.decode.opening import open_file
+        from streampipe.sources.pipes import open_pipe
+
+        return open_file(self.label, open_pipe(self.label, self.location))

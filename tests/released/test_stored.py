@@ -1,0 +1,46 @@
+"""What the released version stored still opens."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import streampipe
+from tests.support import RAW, command, needs_module
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_report_opens_whole_and_makes_a_page_and_a_comparison(tmp_path):
+    report = streampipe.Report.load(path := STORED / "report.json")
+    assert report.to_dict() == json.loads(path.read_text())
+    assert report.to_dict()["verdict"][:30] in str(report)
+    assert command("report", path, "--baseline", path, "--output", tmp_path / "a.html").returncode == 0
+    assert "clip.mp4" in (tmp_path / "a.html").read_text()
+
+
+def test_a_pack_is_a_source_and_a_dataset():
+    pixels = np.load(STORED / "pack/frames.npy")
+    (batch,) = streampipe.Pipeline(STORED / "pack", **RAW, batch_size=8)
+    assert np.array_equal(batch.tensor, pixels)
+    assert [(frame.source, frame.index) for frame in batch.frames] == [("clip.mp4", i) for i in range(0, 30, 6)]
+    assert np.array_equal(torch.stack([sample["image"] for sample in streampipe.Pack(STORED / "pack", **RAW)]), pixels)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not os.path.exists("/proc/self/cwd"), reason="its source is named through /proc")
+def test_a_map_job_goes_on_with_its_missing_part(tmp_path):
+    needs_module("ray", "pyarrow")
+    import pyarrow.parquet
+
+    shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
+    os.utime(tmp_path / "clip.mp4", (1e9, 1e9))
+    next(tmp_path.glob("map/*-00002of00003.parquet")).unlink()
+    arguments = "--model", "model:find", "--size", 32, "--part-frames", 10, "--output", "map"
+    result = command("map", "/proc/self/cwd/clip.mp4", *arguments, cwd=tmp_path)
+    assert "wrote 10 rows in 1 parts to map; 2 were done already" in result.stderr
+    assert pyarrow.parquet.read_table(tmp_path / "map").equals(pyarrow.parquet.read_table(STORED / "map"))
