@@ -42,7 +42,7 @@ class Format(NamedTuple):
     height: int  # as stored
     width: int
     color: Color = Color()
-    steps: tuple[int, ...] = (3,)  # the components in each plane: (1, 1, 1) for planar YUV, (1, 2) for NV12
+    plane_components: tuple[int, ...] = (3,)  # (1, 1, 1) for planar YUV, (1, 2) for NV12
     subsampling: tuple[int, int] = (1, 1)  # of the chroma planes: rows, columns
     smooth_chroma: bool = False  # libjpeg interpolates chroma; FFmpeg and OpenCV repeat it
     orientation: Orientation = Orientation()
@@ -51,7 +51,7 @@ class Format(NamedTuple):
     @property
     def components(self) -> int:
         """Those past the colour's own are alpha or depth."""
-        return sum(self.steps)
+        return sum(self.plane_components)
 
     @property
     def sample(self) -> str:
@@ -61,7 +61,7 @@ class Format(NamedTuple):
     def shapes(self) -> list[tuple[int, int, int]]:
         """Each plane's rows, columns and components."""
         chroma = -(-self.height // self.subsampling[0]), -(-self.width // self.subsampling[1])
-        return [(*(chroma if i else (self.height, self.width)), step) for i, step in enumerate(self.steps)]
+        return [(*(chroma if i else (self.height, self.width)), count) for i, count in enumerate(self.plane_components)]
 
     @property
     def size(self) -> tuple[int, int]:

@@ -16,8 +16,8 @@ _ROOM = 0.6  # the share of its budget that the slowest frame may use, for a win
 class Shedder:
     """Judges a window of frames at a time.
 
-    It sheds faster and faster while breaches go on, and gives back one step at a time after a calm stretch.
-    A step back that brings the breaches back doubles that stretch, so the levels settle.
+    It sheds faster and faster while breaches go on, and gives back one step at a time after a calm spell.
+    A step back that brings the breaches back doubles that spell, so the levels settle.
     """
 
     def __init__(self, on_step: Callable[[SourceState, str], None]) -> None:

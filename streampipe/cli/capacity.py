@@ -21,10 +21,10 @@ def capacity(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A clip from such a camera, or a URL that allows many connections.")
     ],
-    model: flags.Model = None,
+    model: flags.ModelFlag = None,
     seconds: Annotated[float, typer.Option(help="The length of a trial. The last one runs four times as long.")] = 8.0,
     most: Annotated[int, typer.Option(help="Try no more cameras than this.")] = 1024,
-    as_json: flags.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Find how many such cameras this machine holds within a total budget (default: 100ms)."""
     from streampipe.options.pipeline import Options

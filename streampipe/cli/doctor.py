@@ -76,7 +76,7 @@ def _examine() -> dict[str, Any]:
     return {"versions": versions, "processor": processor(), "cores": usable_cores(), "checks": checks}
 
 
-def doctor(as_json: flags.Json = False) -> None:
+def doctor(as_json: flags.JsonFlag = False) -> None:
     """Say what is installed, and what to install for anything missing."""
     found = _examine()
     if as_json:

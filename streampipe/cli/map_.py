@@ -22,9 +22,9 @@ def map_archive(
     output: Annotated[
         Path, typer.Option(metavar="DIR", help="For the Parquet files. Run again to go on where it stopped.")
     ],
-    sources: flags.Sources = None,
-    address: flags.Address = None,
-    threshold: flags.Threshold = None,
+    sources: flags.SourceArguments = None,
+    address: flags.AddressFlag = None,
+    threshold: flags.ThresholdFlag = None,
     part_frames: Annotated[
         int, typer.Option(help="A file is cut at the first safe keyframe after this many frames.")
     ] = 600,

@@ -14,20 +14,20 @@ from streampipe.options.pipeline import Options
 
 MODEL_HELP = "A torchvision detector, a Hugging Face ID, or module:function."
 
-Sources = Annotated[
+SourceArguments = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SOURCE...", help="Files, folders, globs, URLs, camera numbers, or - for stdin.", show_default=False
     ),
 ]
-Model = Annotated[str | None, typer.Option(metavar="NAME", help=MODEL_HELP)]
-Threshold = Annotated[float | None, typer.Option(help="The lowest score that a detector reports. [default: 0.5]")]
-Address = Annotated[str | None, typer.Option(help="A Ray cluster to run on.")]
-ReportPaths = Annotated[
+ModelFlag = Annotated[str | None, typer.Option(metavar="NAME", help=MODEL_HELP)]
+ThresholdFlag = Annotated[float | None, typer.Option(help="The lowest score that a detector reports. [default: 0.5]")]
+AddressFlag = Annotated[str | None, typer.Option(help="A Ray cluster to run on.")]
+ReportFlag = Annotated[
     list[Path] | None,
     typer.Option("--report", metavar="FILE.json|FILE.html", help="Write the report. May be repeated."),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON alone on stdout.")]
 
 
 def _parameter(name: str, option: Definition) -> inspect.Parameter:

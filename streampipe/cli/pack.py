@@ -17,7 +17,7 @@ from streampipe.options.definition import Tag
 def pack(
     options: dict[str, Any],
     output: Annotated[Path, typer.Option(metavar="DIR", help="The pack to make.")],
-    locations: flags.Sources = None,
+    locations: flags.SourceArguments = None,
 ) -> None:
     """Decode once: store resized uint8 frames in a form that NumPy can memory-map."""
     from streampipe.cli import process

@@ -42,7 +42,7 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
 def probe(
     options: dict[str, Any],
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A file, a folder, a URL or a camera.")],
-    as_json: flags.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> None:
     """Say what a source is, and how it will be read."""
     from streampipe.options.pipeline import Options

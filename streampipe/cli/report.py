@@ -18,7 +18,7 @@ def report(
         Path | None, typer.Option(metavar="FILE.json", help="Compare with this one; exit 3 if worse.")
     ] = None,
     tolerance: Annotated[str, typer.Option(metavar="PERCENT", help="How much worse a figure may be.")] = "10%",
-    as_json: flags.Json = False,
+    as_json: flags.JsonFlag = False,
 ) -> int:
     """Show a stored report, make a page of it, or compare it with another."""
     from rich.console import Console

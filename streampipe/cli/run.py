@@ -31,15 +31,15 @@ _CONTACT_SHEET = Grid(tile=320, every_s=1)
 @flags.with_options(Tag.RUN)
 def run(
     options: dict[str, Any],
-    locations: flags.Sources = None,
+    locations: flags.SourceArguments = None,
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Sources and options. Flags win over it.")
     ] = None,
-    model: flags.Model = None,
-    threshold: flags.Threshold = None,
-    reports: flags.ReportPaths = None,
-    as_json: flags.Json = False,
-    address: flags.Address = None,
+    model: flags.ModelFlag = None,
+    threshold: flags.ThresholdFlag = None,
+    reports: flags.ReportFlag = None,
+    as_json: flags.JsonFlag = False,
+    address: flags.AddressFlag = None,
 ) -> int:
     """Turn sources into tensors, and report where the time and the frames went. --fps implies --realtime."""
     has_fps_flag = "fps" in options

@@ -1,6 +1,6 @@
 """What a packet is, read from its headers without decoding it.
 
-A container's keyframe flag does not say that decoding can begin there: open groups, HEVC's CRA pictures
+A container's keyframe flag does not say that decoding can begin there: open GOPs, HEVC's CRA pictures
 and intra refresh all carry it. The bitstream does.
 """
 
@@ -60,7 +60,7 @@ class _Vp8(Bitstream):
 class _Mpeg2(Bitstream):
     def classify(self, packet: Any) -> PacketInfo:
         kind, head = super().classify(packet), bytes(memoryview(packet)[:512])
-        header = head.partition(b"\x00\x00\x01\xb8")[2]  # of a group: a time code, then the closed_gop bit
+        header = head.partition(b"\x00\x00\x01\xb8")[2]  # of a GOP: a time code, then the closed_gop bit
         return kind._replace(entry=EntryPoint.CLEAN) if kind.key and len(header) > 3 and header[3] & 0x40 else kind
 
 

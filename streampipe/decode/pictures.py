@@ -19,7 +19,7 @@ _SUBSAMPLING = {"420": (2, 2), "422": (1, 2), "444": (1, 1), "440": (2, 1), "411
 class _Storage(NamedTuple):
     model: Any
     bits: int
-    steps: tuple[int, ...]  # the components in each plane
+    plane_components: tuple[int, ...]
     subsampling: tuple[int, int] = (1, 1)
 
 
@@ -127,7 +127,7 @@ class PictureMaker:
             frame.height,
             frame.width,
             Color(storage.model, 2**storage.bits - 1, matrix, full_range, transfer),
-            storage.steps,
+            storage.plane_components,
             storage.subsampling,
             orientation=self._orientation or orientation_of(frame),
             pixel_aspect=pixel_aspect if 0.1 <= pixel_aspect <= 10 else 1.0,

@@ -26,7 +26,7 @@ Channels = Literal["rgb", "bgr", "grey", "stored"]
 Device = Literal[
     "cpu", "auto", "mps", "cuda", "cuda:0", "cuda:1", "cuda:2", "cuda:3", "cuda:4", "cuda:5", "cuda:6", "cuda:7"
 ]
-Decoder = Literal["auto", "cpu", "nvdec"]
+DecoderChoice = Literal["auto", "cpu", "nvdec"]
 ColorMatrix = Literal["bt601", "bt709", "bt2020"]
 Transport = Literal["tcp", "udp"]
 StrPath = str | PathLike[str]
@@ -73,7 +73,7 @@ class TensorKeywords(TypedDict, total=False):
 class DatasetKeywords(TensorKeywords, total=False):
     """What ``FrameDataset`` and ``read_video`` take."""
 
-    decoder: Decoder
+    decoder: DecoderChoice
     """What decodes video for a GPU."""
     workers: int | None
     """The cores to use. By default, all that the process may."""

@@ -54,7 +54,9 @@ def _address(name: str, value: Any) -> tuple[str, int]:
 @dataclass(frozen=True)
 class Options(TensorOptions):
     batch_size: int = option(1, whole(1, 4096), "Frames in a batch.", _PLAYING | Tag.MAP | Tag.CAPACITY, Flag(int))
-    decoder: str = option("auto", OneOf(keywords.Decoder), "What decodes video for a GPU.", Tag.RUN | Tag.CAPACITY)
+    decoder: str = option(
+        "auto", OneOf(keywords.DecoderChoice), "What decodes video for a GPU.", Tag.RUN | Tag.CAPACITY
+    )
     workers: int | None = option(
         None,
         whole(1, 256),

@@ -8,8 +8,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from streampipe.reporting import histograms
-
-Json = dict[str, Any]
+from streampipe.reporting.stored import Json
 
 _WORK, _WAIT, _ALARM = "#2563eb", "#bcd0f7", "#dc2626"
 _LINES = ["#2563eb", "#059669", "#d97706", "#7c3aed", "#0891b2", "#db2777", "#65a30d", "#475569"]

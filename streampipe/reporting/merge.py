@@ -8,10 +8,8 @@ import numpy as np
 
 from streampipe.reporting import histograms
 from streampipe.reporting.history import BUCKETS
-from streampipe.reporting.stored import VERSION, empty_sections
+from streampipe.reporting.stored import VERSION, Json, empty_sections
 from streampipe.reporting.verdict import add_verdict
-
-Json = dict[str, Any]
 
 
 def _by_key(mappings: Iterable[Json]) -> dict[str, list[Any]]:

@@ -2,17 +2,14 @@
 
 import dataclasses
 import math
-from typing import Any
 
 from streampipe.budgets.limits import STAGES
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
-from streampipe.reporting.stored import VERSION, empty_sections
+from streampipe.reporting.stored import VERSION, Json, empty_sections
 from streampipe.reporting.verdict import add_verdict
 from streampipe.runtime.state import SourceState
-
-Json = dict[str, Any]
 
 
 def _summary(recorder: Recorder, series: list[int]) -> Json:

@@ -3,6 +3,7 @@
 from typing import Any
 
 VERSION = 1
+Json = dict[str, Any]  # a report, or a part of one
 
 _SOURCE: dict[str, Any] = {"reconnects": 0, "mode": "full speed", "errors": []}
 _STAGE: dict[str, Any] = {"wait_ms": 0.0, "busy": None, "budget_ms": None, "breaches": 0, "first_breach_s": None}

@@ -1,11 +1,9 @@
 """Names the bottleneck and says what to change, from a report's own figures."""
 
 from collections import Counter
-from typing import Any
 
 from streampipe.budgets.limits import STAGES
-
-Json = dict[str, Any]
+from streampipe.reporting.stored import Json
 
 _SATURATED = 0.8  # the share of a run that a stage's busiest thread worked
 

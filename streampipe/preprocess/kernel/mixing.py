@@ -9,7 +9,7 @@ from streampipe.preprocess.kernel import jit, simd
 from streampipe.preprocess.kernel.program import F32, Array, Program, address_of, row_of
 from streampipe.preprocess.kernel.simd import LANES, Lanes, load, splat, store
 
-Channel = tuple[Any, ...]
+ChannelMix = tuple[Any, ...]
 
 
 @jit.inline
@@ -60,7 +60,7 @@ def tone_map(lines: Array, tone: ToneMap) -> None:
 
 
 @jit.inline
-def channel_of(lines: Array, program: Program, k: int) -> Channel:
+def channel_of(lines: Array, program: Program, k: int) -> ChannelMix:
     """What ``value_at`` needs to make channel ``k``. Alpha or depth is mixed from its own line alone."""
     is_alpha = k == len(program.levels) - 1 and k % 2 == 1
     first, pitch = (row_of(lines, k), 0) if is_alpha else (address_of(lines), lines.strides[0])
@@ -70,7 +70,7 @@ def channel_of(lines: Array, program: Program, k: int) -> Channel:
 
 
 @jit.inline
-def value_at(channel: Channel, x: Any) -> Lanes:
+def value_at(channel: ChannelMix, x: Any) -> Lanes:
     first, pitch, row, black, white = channel
     at = first + 4 * x
     return _mix(row, load(at), load(at + pitch), load(at + 2 * pitch), black, white)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from streampipe.preprocess.kernel import jit, simd
-from streampipe.preprocess.kernel.mixing import Channel, value_at
+from streampipe.preprocess.kernel.mixing import ChannelMix, value_at
 from streampipe.preprocess.kernel.program import Array, Program, address_of, row_of
 from streampipe.preprocess.kernel.simd import CACHE_LINE, LANES, load, put, put_first, splat, store
 
@@ -18,7 +18,7 @@ def _whole_lines(out: Array, position: int, length: int) -> tuple[Any, Any]:
 
 
 @jit.step
-def write_channel(out: Array, position: int, length: int, channel: Channel) -> None:
+def write_channel(out: Array, position: int, length: int, channel: ChannelMix) -> None:
     start, stop = _whole_lines(out, position, length)
     for x in range(start, stop, LANES):
         put(out, position + x, (value_at(channel, x),))
@@ -28,7 +28,7 @@ def write_channel(out: Array, position: int, length: int, channel: Channel) -> N
 
 
 @jit.step
-def stage_channel(target: int, length: int, channel: Channel) -> None:
+def stage_channel(target: int, length: int, channel: ChannelMix) -> None:
     for x in range(0, length, LANES):
         store(target + 4 * x, value_at(channel, x))
 

@@ -1,4 +1,4 @@
-"""A file's packets, cut into keyframe groups and put in display order."""
+"""A file's packets, cut into GOPs and put in display order."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 from streampipe.decode.bitstream import EntryPoint, PacketInfo
 from streampipe.decode.container import Demuxer
 
-# A longer group is cut into pieces, so that memory does not grow with the keyframe gap.
+# A longer GOP is cut into pieces, so that memory does not grow with the keyframe gap.
 _MOST_PACKETS = 1024
 _MOST_BYTES = 64 << 20
 _RESTART_S = 1.0  # Reordering never takes a timestamp back further.
@@ -35,7 +35,7 @@ class Gop:
     nbytes: int = 0
     suspect: bool = False  # There are signs that packets were lost in it.
     after_loss: bool = False  # or just before it
-    shown: list[GopPacket] = field(default_factory=list)  # the steps with a frame, in display order
+    shown: list[GopPacket] = field(default_factory=list)  # the packets with a frame, in display order
     exact: bool = True  # False if the packets do not say which is shown when, so frames are matched by counting
 
     @property

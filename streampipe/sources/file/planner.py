@@ -19,7 +19,7 @@ _EPSILON_S = 1e-6
 
 @dataclass
 class PlanState:
-    """All that planning carries from one group to the next, so it can go on in another process."""
+    """All that planning carries from one GOP to the next, so it can go on in another process."""
 
     timeline: Timeline
     rate: Rate
@@ -35,13 +35,13 @@ class PlanState:
         self.timeline.place(first_stamp_s)
 
 
-# Asked before each group is numbered: is it ours? None ends the reading.
+# Asked before each GOP is numbered: is it ours? None ends the reading.
 Share = Callable[[Gop, PlanState], bool | None]
 
 
 @dataclass(eq=False)
 class GopPlan:
-    """What to decode of one group."""
+    """What to decode of one GOP."""
 
     gop: Gop
     packets: list[GopPacket] = field(default_factory=list)
@@ -57,7 +57,7 @@ class GopPlan:
 
 
 def _needs_previous_gop(plan: GopPlan | None) -> bool:
-    """Whether decoding it may need the group before."""
+    """Whether decoding it may need the GOP before."""
     return bool(plan and (plan.gop.entry is EntryPoint.NONE or any(coded.wanted for coded in plan.gop.leading)))
 
 
@@ -78,7 +78,7 @@ class Planner:
                 if not _needs_previous_gop(plan):
                     held.clear()
                 if plan and not plan.read:
-                    # Where keyframes are not clean, two groups give the picture time to become whole.
+                    # Where keyframes are not clean, two GOPs give the picture time to become whole.
                     while plan.gop.packets[0].info.key and sum(each.gop.packets[0].info.key for each in held) > 1:
                         held.popleft()
                     held.append(plan)
@@ -139,7 +139,7 @@ class Planner:
         return ahead
 
     def _number(self, gop: Gop, is_ours: bool, was_ours: bool) -> GopPlan:
-        """Leading frames go with the group before, which they depend on."""
+        """Leading frames go with the GOP before, which they depend on."""
         progress, plan = self.progress, GopPlan(gop, first=not self.progress.started)
         if plan.first:
             gop.shown = [coded for coded in gop.shown if not coded.info.leading]  # They refer to what is not here.

@@ -9,8 +9,8 @@ from streampipe.sources.file.planner import PlanState
 
 # Reading packets without decoding them gives exact frame numbers and is quick, but not for ever.
 _MOST_BYTES_READ_THROUGH = 256 << 20
-_LEAD_S = 2.0  # An open group's first frames need the group before it.
-_UNSAFE_GROUPS = 2  # With intra refresh, the picture is whole only a group after decoding began.
+_LEAD_S = 2.0  # An open GOP's first frames need the GOP before it.
+_UNSAFE_GROUPS = 2  # With intra refresh, the picture is whole only a GOP after decoding began.
 
 
 def seek_to_start(video: Demuxer, progress: PlanState, start_s: float) -> None:

@@ -53,7 +53,7 @@ class _Bookmark:
 
 @dataclass(frozen=True)
 class RangeShard:
-    """A run of images, or of keyframe groups that ``cut_video`` found."""
+    """A run of images, or of GOPs that ``cut_video`` found."""
 
     first: int
     stop: int
@@ -69,7 +69,7 @@ class RangeShard:
             planner.progress = copy.deepcopy(self.bookmark.progress)
             _go_to(video, self.bookmark)
         gops = count(self.first)
-        # The group after the last is still read, for the frames that lead it.
+        # The GOP after the last is still read, for the frames that lead it.
         planner.share = lambda _group, _progress: None if (number := next(gops)) > self.stop else number < self.stop
 
 
