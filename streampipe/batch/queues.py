@@ -78,7 +78,7 @@ class TaskFrames:
 
     def __init__(self) -> None:
         self.items: deque[Item] = deque()
-        self.closed = False
+        self.closed = self.is_discarded = False
 
 
 class FileQueue(FrameQueue):
@@ -126,6 +126,8 @@ class FileQueue(FrameQueue):
         with self._lock:
             if self._aborted:
                 raise Aborted
+            if task_frames.is_discarded:
+                return self._uncount(items)
             task_frames.read_ahead, read_ahead.most = read_ahead, (most_frames, most_bytes)
             task_frames.items += items
             read_ahead.frames += len(items)
@@ -136,6 +138,22 @@ class FileQueue(FrameQueue):
                 self._wake()
             while read_ahead.waiting:
                 read_ahead.room.wait()
+
+    def discard(self, task_frames: TaskFrames) -> None:
+        """Forget a task's frames, queued or still to come, because another task will decode them again."""
+        with self._lock:
+            task_frames.is_discarded = True
+            if (items := list(task_frames.items)) and not self._aborted:
+                read_ahead = task_frames.read_ahead
+                read_ahead.frames -= len(items)
+                read_ahead.nbytes -= sum(item.nbytes for item in items)
+                read_ahead.release()
+                self._count -= len(items)
+                task_frames.items.clear()
+                self._uncount(items)
+
+    def _uncount(self, items: list[Item]) -> None:
+        self._policy.meter.read(items[0].state, -len(items))
 
     def end_task(self, task_frames: TaskFrames) -> None:
         with self._lock:

@@ -46,6 +46,14 @@ class Meter:
             if count and self._counting:
                 state.dropped[reason] += count
 
+    def pass_over(self, state: SourceState, reason: str, count: int) -> None:
+        """Count frames as read and dropped at once. A negative count takes that back."""
+        with self.lock:
+            self.read(state, count)
+            self.drop(state, reason, count)
+            if not state.dropped[reason]:
+                del state.dropped[reason]
+
     def deliver(self, items: list[Item], ages_s: list[float], now_s: float) -> None:
         with self.lock:
             if not self._counting:

@@ -47,7 +47,7 @@ def _gpu_checks() -> dict[str, Any]:
 def _examine() -> dict[str, Any]:
     import av
 
-    from streampipe.decode.images import turbojpeg
+    from streampipe.decode.images.jpeg import turbojpeg
     from streampipe.runtime.cores import usable_cores
     from streampipe.runtime.machine import processor, version_of
 

@@ -32,16 +32,16 @@ class PacketInfo(NamedTuple):
 
 
 class Bitstream:
-    """Codecs whose keyframe flag can be trusted, and the base for the others."""
+    """Goes by the container's keyframe flag. The subclasses read their codecs' own headers."""
 
     interlaced = False
-    finds_gaps = True  # whether to work out ``Kind.missing``, which takes longer than the rest
+    may_reorder = False  # whether the headers allow B-frames, whatever the container says
+    finds_gaps = True  # whether to work out ``PacketInfo.missing``, which takes longer than the rest
 
-    def __init__(self, entry: EntryPoint, *, all_keyframes: bool = False) -> None:
+    def __init__(self, *, all_keyframes: bool = False) -> None:
+        entry = EntryPoint.CLEAN if all_keyframes else EntryPoint.NONE
         self._key = PacketInfo(key=True, entry=entry, droppable=all_keyframes)
         self._all_keyframes = all_keyframes
-        self.splittable = entry is EntryPoint.CLEAN
-        self.may_reorder = not self.splittable  # without the decoder's set-up saying so
 
     def classify(self, packet: Any) -> PacketInfo:
         return self._key if packet.is_keyframe or self._all_keyframes else PacketInfo(droppable=packet.is_disposable)
@@ -57,11 +57,36 @@ class _Vp8(Bitstream):
         return super().classify(packet) if shown else PacketInfo(picture=False)
 
 
-class _Mpeg2(Bitstream):
+_CLEAN_KEYFRAME = PacketInfo(key=True, entry=EntryPoint.CLEAN)
+
+
+class _Vp9(Bitstream):
     def classify(self, packet: Any) -> PacketInfo:
-        kind, head = super().classify(packet), bytes(memoryview(packet)[:512])
-        header = head.partition(b"\x00\x00\x01\xb8")[2]  # of a GOP: a time code, then the closed_gop bit
-        return kind._replace(entry=EntryPoint.CLEAN) if kind.key and len(header) > 3 and header[3] & 0x40 else kind
+        """The VP9 specification, 6.2 and annex B. A superframe is hidden frames and then one that is shown."""
+        data = memoryview(packet)
+        header = data[0] << (data[0] & 0x30 == 0x30)  # Profile 3 has one more bit before these flags.
+        shows_again, is_inter, is_shown = header & 8, header & 4, header & 2
+        if not (shows_again or is_shown or data[-1] & 0xE0 == 0xC0):
+            return PacketInfo(picture=False)
+        return PacketInfo() if shows_again or is_inter else _CLEAN_KEYFRAME
+
+
+class _Av1(Bitstream):
+    def classify(self, packet: Any) -> PacketInfo:
+        """The AV1 specification, 5.3 and 5.9. Decoding can begin at a sequence header and a key frame that is shown."""
+        data, at, has_sequence = memoryview(packet), 0, False
+        while packet.is_keyframe and at + 2 < len(data) and data[at] & 2:  # while the unit gives its size
+            unit, size = data[at] >> 3 & 15, 0
+            at += 2 if data[at] & 4 else 1
+            for shift, byte in enumerate(data[at : at + 8]):
+                size, at = size | (byte & 127) << 7 * shift, at + 1
+                if byte < 128:
+                    break
+            if unit in (3, 6):
+                is_shown_key = at < len(data) and data[at] >> 4 == 1
+                return _CLEAN_KEYFRAME if has_sequence and is_shown_key else PacketInfo(key=is_shown_key)
+            has_sequence, at = has_sequence or unit == 1, at + size
+        return super().classify(packet)
 
 
 class _Bits:
@@ -89,7 +114,7 @@ class _NalUnits(Bitstream):
     """H.264 and HEVC, with start codes or with length prefixes."""
 
     def __init__(self, extradata: bytes) -> None:
-        super().__init__(EntryPoint.CLEAN)
+        super().__init__()
         self._parameter_sets: dict[bytes, None] = {}  # those sent in the stream, in the order last seen
         self._prefix_bytes = 0
         is_record = len(extradata) > 6 and not extradata.startswith((b"\x00\x00\x01", b"\x00\x00\x00\x01"))
@@ -233,6 +258,8 @@ class _H264(_NalUnits):
 
 
 class _Hevc(_NalUnits):
+    may_reorder = True
+
     def __init__(self, extradata: bytes) -> None:
         self._top_layer = 7
         super().__init__(extradata)
@@ -266,10 +293,5 @@ def bitstream_for(codec: Any, extradata: bytes) -> Bitstream:
     name = codec.canonical_name
     if name in ("h264", "hevc"):
         return (_H264 if name == "h264" else _Hevc)(extradata)
-    if name == "vp8":
-        return _Vp8(EntryPoint.CLEAN)
-    if name in ("vp9", "av1") or codec.intra_only:
-        return Bitstream(EntryPoint.CLEAN, all_keyframes=codec.intra_only)
-    if name in ("mpeg1video", "mpeg2video"):
-        return _Mpeg2(EntryPoint.OPEN)
-    return Bitstream(EntryPoint.OPEN if name == "mpeg4" else EntryPoint.NONE)
+    own = {"vp8": _Vp8, "vp9": _Vp9, "av1": _Av1}.get(name)
+    return own() if own else Bitstream(all_keyframes=codec.intra_only)

@@ -3,24 +3,30 @@
 import errno
 import io
 from collections import deque
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import av
 import av.format
 import av.stream
 
 from streampipe.decode.bitstream import bitstream_for
+from streampipe.decode.joins import JoinFinder, from_byte
+from streampipe.decode.shared_file import SharedFile
+from streampipe.decode.streams import choose_stream
 from streampipe.errors import SourceError
 from streampipe.picture import MAX_PIXELS, check_size
 
-HEIC_BRANDS = ("heic", "heix", "mif1")
+T = TypeVar("T")
+
 STALL_S = 4.0
 WEB_STALL_S = 20.0  # An HLS playlist is silent for a whole segment.
 _MOST_READ_ERRORS = 50
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these as terminal art.
 _LIMITS = {"max_pixels": str(MAX_PIXELS)}
+_OWN_TIMESTAMPS = {"fflags": "-genpts"}  # PyAV would make up missing ones, which the ffmpeg program does not.
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
@@ -55,8 +61,6 @@ class CodecTemplate:
     def __init__(self, stream: Any) -> None:
         context = stream.codec_context
         self.codec: str = context.codec.canonical_name
-        # Elsewhere a packet may hold no picture, only "show the last one again".
-        self.one_frame_a_packet = self.codec in ("h264", "hevc", "vp8", "vp9", "av1") or context.codec.intra_only
         try:
             self.tag = context.codec_tag  # The copy loses it, and ProRes and raw video need it.
         except UnicodeDecodeError:
@@ -80,18 +84,34 @@ class CodecTemplate:
         return context
 
 
-class Demuxer:
-    """An open container and its first real video stream. Only the thread that reads it may close it."""
+@dataclass(frozen=True)
+class Origin:
+    """What a container was opened from."""
 
-    def __init__(self, container: Any, label: str) -> None:
-        self.container, self.label = container, label
+    label: str
+    video_stream: int | None = None  # the user's choice
+    file: SharedFile | None = None  # if it is one that can be read anywhere
+    reopen: Callable[[dict[str, str]], Any] | None = None  # opens the container again, with more of FFmpeg's options
+
+
+class Demuxer:
+    """An open container and one of its video streams. Only the thread that reads it may close it."""
+
+    def __init__(self, container: Any, origin: Origin) -> None:
+        self.origin, self.label = origin, origin.label
         self.format: str = container.format.name.partition(",")[0]
-        streams = [s for s in container.streams.video if not s.disposition & av.stream.Disposition.attached_pic]
-        if self.format in _TEXT_FORMATS:
-            raise SourceError(f"{label}: not a video or an image")
-        if not streams:
-            raise SourceError(f"{label}: has no video stream" + (", only audio" if container.streams.audio else ""))
-        self.stream = streams[0]
+        self.read_error: str | None = None
+        try:
+            if self.format in _TEXT_FORMATS:
+                raise SourceError(f"{self.label}: not a video or an image")
+            self._use(container, choose_stream(container, self.label, origin.video_stream))
+        except SourceError:
+            container.close()
+            raise
+
+    def _use(self, container: Any, stream: Any) -> None:
+        self.container, self.stream, label = container, stream, self.label
+        self.size: int = max(container.size or 0, 0)
         context = self.stream.codec_context
         if context is None:
             raise SourceError(f"{label}: its video codec is not one that FFmpeg can decode")
@@ -109,28 +129,51 @@ class Demuxer:
         self.read_limit: ReadLimit = container.read_timeout or ReadLimit()
         if self.format == "hls":  # FFmpeg would wait for ever for a playlist to grow.
             self.read_limit.seconds = WEB_STALL_S
+            for other in container.streams:  # or it would download every variant
+                other.discard = av.stream.Discard.default if other is stream else av.stream.Discard.all
         self.parses = self.format != "rtsp"
-        self.read_error: str | None = None
-        self.last_packet: Any = None
-        self.skipped_bytes = False  # The demuxer passed over a stretch that it could not parse.
+        self.joined: tuple[int, int] | None = None  # where another recording takes over, and its stream's number
+        self.skipped_bytes = False  # The demuxer passed over bytes that it could not parse.
         self._declared_interlaced = context.field_order > 1
         self._unread: deque[Any] = deque()
-        self._demuxed = self._demux()
+        self._demuxed: Iterator[Any] = self._demux()
 
     @property
     def interlaced(self) -> bool:
         return self._declared_interlaced or self.bitstream.interlaced
 
-    @property
-    def is_still(self) -> bool:
+    def is_one_picture(self) -> bool:
         """FFmpeg reads a file of JPEGs end to end in the same way as one JPEG."""
-        if self.container.metadata.get("major_brand") in (*HEIC_BRANDS, "avif"):
-            return True  # FFmpeg would show one of its tiles.
-        if not (self.format.endswith("_pipe") or self.format == "image2"):
-            return False
+        if not (self.format.endswith("_pipe") or self.format in ("image2", "apng")):
+            return self.container.metadata.get("major_brand") in ("heic", "heix", "mif1", "avif", "avis")
         packets = [packet for packet in (self.read(), self.read()) if packet]
         self.unread(packets)
         return len(packets) == 1
+
+    @property
+    def can_reopen(self) -> bool:
+        """Whether opening it again gives the same video, as it does not for a pipe or a stream without an end."""
+        return self.origin.reopen is not None and (self.size > 0 or self.format == "hls")
+
+    def open_again(self) -> "Demuxer":
+        """From the start, also after this one has closed."""
+        assert self.origin.reopen is not None
+        self.check_unchanged()
+        return explained(self.label, lambda: Demuxer(self.origin.reopen({}), self.origin))  # type: ignore[misc]
+
+    def go_to_joined(self) -> bool:
+        """At the end of a stream: go on with the recording that was joined on, if there is one."""
+        if not self.joined or not self.origin.reopen:
+            return False
+        position, number = self.joined
+        self.close()
+        container = self.origin.reopen(from_byte(position))
+        self._use(container, next(stream for stream in container.streams.video if stream.id == number))
+        return True
+
+    def check_unchanged(self) -> None:
+        if self.origin.file and self.origin.file.was_overwritten():
+            raise SourceError(f"{self.label}: was changed while it was read")
 
     def note_keyframe(self, packet: Any, preamble: bytes) -> None:
         if self.template.keyframe is None and not self.interlaced:
@@ -143,15 +186,16 @@ class Demuxer:
     def unread(self, packets: list[Any]) -> None:
         self._unread.extendleft(reversed(packets))
 
-    def seek(self, target: int, *, by_bytes: bool = False) -> None:
-        """To the keyframe at or before a timestamp, or to a place in the file."""
+    def seek(self, target: int, *, by_bytes: bool = False) -> bool:
+        """To the keyframe at or before a timestamp, or to a place in the file. False if that fails."""
         first = target if by_bytes else self.stream.start_time or 0
         try:
             self.container.seek(max(target, first), stream=self.stream, unsupported_byte_offset=by_bytes)
         except (av.error.FFmpegError, OverflowError):
-            raise SourceError(f"{self.label}: its index is damaged, so it can only be read from the start") from None
+            return False
         self._unread.clear()
         self._demuxed = self._demux()
+        return True
 
     def use_parser(self) -> None:
         """For RTSP, which is opened without."""
@@ -162,11 +206,13 @@ class Demuxer:
         return None if stamp is None or not self.has_pts else stamp * self.time_base_s
 
     def close(self) -> None:
+        self._demuxed = iter(())  # The old one refers to this object, which would keep its file open.
         self.container.close()
 
     def _demux(self) -> Iterator[Any]:
         index, errors, end = self.stream.index, 0, None
-        watch_positions = self.format == "matroska"
+        watch_positions, reopen = self.format == "matroska", self.origin.reopen
+        joins = JoinFinder(reopen, self.stream.id) if self.format == "mpegts" and reopen and self.size else None
         while errors < _MOST_READ_ERRORS:
             try:
                 for packet in self.container.demux() if watch_positions else self.container.demux(self.stream):
@@ -174,27 +220,42 @@ class Demuxer:
                         self.skipped_bytes |= end is not None and packet.pos - end > 256
                         end = max(packet.pos, end or 0) if packet.pos < (end or 0) else packet.pos + packet.size
                     if packet.size and packet.stream_index == index:
-                        self.last_packet = packet
+                        if joins and (joined := joins.before(packet)):
+                            self.joined = joined
+                            return
                         yield packet
-                return
-            except IndexError:  # PyAV raises it at the end of a file in which a stream appeared midway.
-                return
-            except av.error.FFmpegError as error:
+                break
+            except IndexError:  # PyAV 18 raises it at the end of a file in which a stream appeared midway.
+                break
+            except (av.error.FFmpegError, OSError) as error:
                 self.read_error = describe(error)
                 errors += 1 if isinstance(error, av.error.InvalidDataError) else _MOST_READ_ERRORS
+        self.joined = joins.up_to(self.size) if joins else None
 
 
 def describe(error: Exception) -> str:
     """Only the error's code is used: PyAV's own text holds the URL, password and all."""
-    if isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
+    status = getattr(error, "code", None)  # of urllib's errors
+    if status in (401, 403) or isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
         return "wrong password or user name"
-    if isinstance(error, av.error.HTTPNotFoundError):
+    if status == 404 or isinstance(error, av.error.HTTPNotFoundError):
         return "no such stream"
     if isinstance(error, av.error.ExitError) or getattr(error, "errno", None) == errno.ETIMEDOUT:
         return "timed out"
-    text = str(getattr(error, "strerror", None) or type(error).__name__)
+    text = str(getattr(error, "strerror", None) or getattr(error, "reason", None) or type(error).__name__)
     return text[0].lower() + text[1:]
 
 
+def explained(label: str, attempt: Callable[[], T], no_video: str = "not a video or an image") -> T:
+    """Turn a failure to open something into an error that names it and the cause."""
+    try:
+        return attempt()
+    except (av.error.InvalidDataError, EOFError):
+        cause = no_video
+    except (av.error.FFmpegError, OSError) as error:
+        cause = describe(error)
+    raise SourceError(f"{label}: {cause}")  # out here, so that the error has no context with a password in it
+
+
 def open_container(file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Any:
-    return av.open(file, "r", options=_LIMITS | (options or {}), **_ANY_TAGS, **arguments)
+    return av.open(file, "r", options=_LIMITS | _OWN_TIMESTAMPS | (options or {}), **_ANY_TAGS, **arguments)

@@ -65,6 +65,7 @@ class Decoder:
         """If ``strict``, damage is an error where FFmpeg would hide it."""
         self.template, self.threads = template, threads
         self.errors = 0
+        self.has_deinterlaced = False
         self.fresh = True  # nothing has been fed since it was made or drained
         self._clock = clock
         self._context = self._new_context()
@@ -80,14 +81,11 @@ class Decoder:
         return self.template.new_context()
 
     def feed(self, packet: Any, preamble: bytes = b"") -> list[Decoded]:
+        """PyAV cannot copy a packet's discard flag, so with a preamble even a hidden first frame comes out."""
         if self.fresh and preamble:
             joined = new_packet(preamble + bytes(packet))
-            joined.pts, joined.is_keyframe = packet.pts, packet.is_keyframe
-            if not packet.is_discard:  # PyAV cannot set that flag, so such a packet follows on its own.
-                packet = joined
-            else:
-                self._decode(new_packet(preamble))
-                self.errors = 0
+            joined.pts, joined.dts, joined.is_keyframe = packet.pts, packet.dts, packet.is_keyframe
+            packet = joined
         self.fresh = False
         return self._timed(packet)
 
@@ -133,7 +131,7 @@ class Decoder:
         frame, done = entry[0], []
         if not self._deinterlacer or self._deinterlacer.key != (frame.format.name, frame.height, frame.width):
             done = self._end_deinterlacing()
-            self._deinterlacer = _Deinterlacer(frame)
+            self._deinterlacer, self.has_deinterlaced = _Deinterlacer(frame), True
         return done + self._deinterlacer.filter(entry)
 
     def _end_deinterlacing(self) -> list[tuple[Any, int | None, bool]]:

@@ -1,19 +1,30 @@
 """Opening a video of any origin, and saying in plain words why it did not open."""
 
+import dataclasses
 import errno
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import av
 
-from streampipe.decode.container import STALL_S, WEB_STALL_S, Demuxer, ReadLimit, describe, open_container
+from streampipe.decode.container import (
+    STALL_S,
+    WEB_STALL_S,
+    Demuxer,
+    Origin,
+    ReadLimit,
+    explained,
+    open_container,
+)
+from streampipe.decode.shared_file import SharedFile
 from streampipe.errors import SourceError
 from streampipe.options import urls
 
 OPEN_TIMEOUT_S = 5.0
+_DESCRIBED_BY_MP4 = ("h264", "hevc", "vp9", "av1")
+_MP4_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp")
 
 # FFmpeg decodes a few frames to learn about a stream, which takes a third as long as a one-second clip does.
 # An MP4's header and a camera's session description have all that is needed.
@@ -32,7 +43,7 @@ def _device(location: int | Path) -> dict[str, Any]:
     return {"file": f"/dev/video{location}" if isinstance(location, int) else str(location), "format": "v4l2"}
 
 
-def _network(url: str, transport: str | None, is_file: bool) -> dict[str, Any]:
+def _network_options(url: str, transport: str | None, is_file: bool) -> dict[str, str]:
     scheme = urls.scheme_of(url) or ""
     options = dict(_SHORT_PROBING) if not is_file else {}
     stall = str(int(1e6 * (WEB_STALL_S if is_file or "m3u8" in url.lower() else STALL_S)))
@@ -41,80 +52,78 @@ def _network(url: str, transport: str | None, is_file: bool) -> dict[str, Any]:
         options |= {"fflags": "+noparse+nofillin"}
     if scheme in ("udp", "rtp", "rtsp", "rtsps"):  # A keyframe arrives all at once, and overflows the default buffer.
         options |= {"buffer_size": str(4 << 20), "overrun_nonfatal": "1", "timeout": stall}
-    return {
-        "file": urls.for_ffmpeg(url),
-        "options": options | {"rw_timeout": stall},
-        "timeout": (OPEN_TIMEOUT_S, ReadLimit()),
-    }
+    return options | {"rw_timeout": stall}
 
 
-def _open(label: str, file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Demuxer:
-    container = open_container(file, options, **arguments)
-    try:
-        return Demuxer(container, label)
-    except SourceError:
-        container.close()
-        raise
+def _open_shared(origin: Origin, file: SharedFile, options: dict[str, str]) -> Demuxer:
+    def reopen(more: dict[str, str]) -> Any:
+        if file.path and file.is_still_at_its_path():  # FFmpeg then reads it without the GIL, and sees its suffix.
+            return open_container(f"file:{os.path.abspath(file.path)}", options | more)  # A colon is no protocol.
+        return open_container(file.open(), options | more)
+
+    return Demuxer(reopen({}), dataclasses.replace(origin, file=file, reopen=reopen))
 
 
-def _open_file(label: str, path: Path) -> Demuxer:
-    if not path.stat().st_size:
-        raise SourceError(f"{label}: the file is empty")
-    url = f"file:{os.path.abspath(path)}"  # so that a colon in the name is no protocol
-    with path.open("rb") as file:
-        head = file.read(12)
+def _open_seekable(origin: Origin, file: SharedFile) -> Demuxer:
+    if not (head := file.read(0, 12)):
+        raise SourceError(f"{origin.label}: the file is empty")
     if head[4:8] != b"ftyp":
-        return _open(label, url)
+        return _open_shared(origin, file, {})
     try:
-        video = _open(label, url, _NO_PROBING)
-        if video.pixels and (video.reorder_depth or not video.bitstream.may_reorder):
+        video = _open_shared(origin, file, _NO_PROBING)
+        is_described = video.codec in _DESCRIBED_BY_MP4 and video.pixels
+        if is_described and (video.reorder_depth or video.codec != "h264" or not video.bitstream.may_reorder):
             return video
-        video.close()  # Its timestamps show no B-frames, but may be wrong.
-        return _open(label, url)
+        video.close()  # For H.264: its timestamps show no B-frames, but may be wrong.
+        return _open_shared(origin, file, {})
     except (av.error.InvalidDataError, EOFError):
         raise SourceError(
-            f"{label}: an unfinished MP4 file: its index (moov) was never written, or is damaged"
+            f"{origin.label}: an unfinished MP4 file: its index (moov) was never written, or is damaged"
         ) from None
 
 
-def _open_url(label: str, arguments: dict[str, Any]) -> Demuxer:
-    video = _open(label, **arguments)
-    if video.format != "mov" or not video.stream.frames:
-        return video
-    if (first := video.read()) and not video.read_error:
-        video.unread([first])
-        return video
-    # This MP4's index is at its end, and the server cannot go back to the start. So it is read from a copy.
-    video.close()
-    return _open(label, urls.download(arguments["file"], WEB_STALL_S))
+def _open_url(origin: Origin, url: str, options: dict[str, str]) -> Demuxer:
+    def reopen(more: dict[str, str]) -> Any:
+        return open_container(url, options | more, timeout=(OPEN_TIMEOUT_S, ReadLimit()))
 
-
-def _explained(label: str, attempt: Callable[[], Demuxer], no_video: str = "not a video or an image") -> Demuxer:
     try:
-        return attempt()
+        video = Demuxer(reopen({}), dataclasses.replace(origin, reopen=reopen))
     except (av.error.InvalidDataError, EOFError):
-        cause = no_video
-    except (av.error.FFmpegError, OSError) as error:
-        cause = describe(error)
-    raise SourceError(f"{label}: {cause}")  # out here, so that the error has no context with a password in it
+        if not urls.path_of(url).lower().endswith(_MP4_SUFFIXES):
+            raise
+    else:
+        if video.format != "mov" or not video.stream.frames:
+            return video
+        if (first := video.read()) and not video.read_error:
+            video.unread([first])
+            return video
+        video.close()
+    # This MP4's index is at its end, and the server cannot go there and back. So it is read from a copy.
+    return _open_seekable(origin, SharedFile(urls.download(url, WEB_STALL_S)))
 
 
-def open_file(label: str, file: Any) -> Demuxer:
-    """A path or a file object."""
-    return _explained(label, lambda: _open(label, file) if hasattr(file, "read") else _open_file(label, file))
+def open_file(origin: Origin, file: Any) -> Demuxer:
+    """A ``SharedFile``, or a file object that cannot seek."""
+    if isinstance(file, SharedFile):
+        return explained(origin.label, lambda: _open_seekable(origin, file))
+    return explained(origin.label, lambda: Demuxer(open_container(file), origin))
 
 
-def open_device(label: str, location: int | Path) -> Demuxer:
-    return _explained(label, lambda: _open(label, **_device(location)))
+def open_device(origin: Origin, location: int | Path) -> Demuxer:
+    return explained(origin.label, lambda: Demuxer(open_container(**_device(location)), origin))
 
 
-def open_url(label: str, url: str, *, transport: str | None = None, is_file: bool = False) -> Demuxer:
+def open_url(origin: Origin, url: str, *, transport: str | None = None, is_file: bool = False) -> Demuxer:
     """``is_file`` says that a file is expected, which may be probed for longer and may stall for longer."""
-    is_web = urls.scheme_of(url) in urls.WEB_SCHEMES
+    is_web, options = urls.scheme_of(url) in urls.WEB_SCHEMES, _network_options(url, transport, is_file)
     no_video = "not a video or an image" if is_web else "timed out, or did not answer with video"
     try:
-        return _explained(label, lambda: _open_url(label, _network(url, transport, is_file)), no_video)
+        return explained(origin.label, lambda: _open_url(origin, urls.for_ffmpeg(url), options), no_video)
     except SourceError as error:
         if "wrong password" in str(error) and urls.has_password(url):
             error.args = (f"{error} (in a URL, write a % as %25)",)
         raise
+
+
+def download(label: str, url: str) -> SharedFile:
+    return explained(label, lambda: SharedFile(urls.download(urls.for_ffmpeg(url), WEB_STALL_S)))

@@ -16,6 +16,10 @@ _LIMITED_RANGE, _FULL_RANGE = 1, 2
 _SUBSAMPLING = {"420": (2, 2), "422": (1, 2), "444": (1, 1), "440": (2, 1), "411": (1, 4), "410": (4, 4)}
 
 
+class UnreadableFrame(Exception):
+    """The message says why."""
+
+
 class _Storage(NamedTuple):
     model: Any
     bits: int
@@ -31,6 +35,7 @@ _PACKED = {
     "rgb24": _Storage("rgb", 8, (3,)),
     "rgb48le": _Storage("rgb", 16, (3,)),
     "rgba": _Storage("rgb", 8, (4,)),
+    "rgba64le": _Storage("rgb", 16, (4,)),
     "bgr24": _Storage("bgr", 8, (3,)),
     "bgra": _Storage("bgr", 8, (4,)),
 }
@@ -46,10 +51,26 @@ def storage_of(pixel_format: str) -> _Storage | None:
 
 
 def _nearest_readable(pixel_format: Any) -> str:
-    deep = pixel_format.components[0].bits > 8
-    if pixel_format.is_rgb or pixel_format.has_palette or len(pixel_format.components) < 3:
-        return "rgb48le" if deep else "rgb24"
+    deep, has_alpha = pixel_format.components[0].bits > 8, any(each.is_alpha for each in pixel_format.components)
+    if pixel_format.is_rgb or pixel_format.has_palette or len(pixel_format.components) == 2:
+        keeps_alpha = has_alpha and not pixel_format.has_palette
+        return ("rgba64le" if deep else "rgba") if keeps_alpha else "rgb48le" if deep else "rgb24"
+    if len(pixel_format.components) == 1:
+        return "gray16le" if deep else "gray"
     return "yuv444p16le" if deep else "yuv422p" if pixel_format.chroma_width(2) == 1 else "yuv444p"
+
+
+def _check_floats(frame: Any) -> None:
+    """Converting would show whatever is above 1 as white."""
+    if match := re.search(r"f(16|32)([lb])e$", frame.format.name):
+        sample, per_pixel = (
+            np.dtype(f"{'<' if match[2] == 'l' else '>'}f{int(match[1]) // 8}"),
+            len(frame.format.components),
+        )
+        for plane in frame.planes:
+            shape = plane.height, plane.width * per_pixel // len(frame.planes)
+            if (largest := np.ndarray(shape, sample, plane, strides=(plane.line_size, sample.itemsize)).max()) > 1.02:
+                raise UnreadableFrame(f"its float samples go up to {largest:.4g}, and only 0 to 1 can be read")
 
 
 def orientation_of(frame: Any) -> Orientation:
@@ -109,6 +130,7 @@ class PictureMaker:
     def wrap(self, frame: Any, pixel_aspect: float) -> Picture:
         form = self.format_of(frame, pixel_aspect)
         if self._convert_to:
+            _check_floats(frame)
             frame = frame.reformat(format=self._convert_to, threads=1)  # A fork after a threaded one hangs.
         return _FramePicture(frame, form, self._nbytes)
 

@@ -2,35 +2,48 @@
 
 import math
 import statistics
-from itertools import pairwise
+from itertools import groupby, pairwise
 
 _RATE_FRAMES = 120
+_MUDDLE_S = 0.25  # A longer step back is a restart.
 _JOIN_S = 10.0  # In a format that allows joins, a longer step forward is one, as the ffmpeg program assumes too.
 
 
 class Timeline:
-    """Starts at 0 and always rises. A missing, restarted or wrapped timestamp moves it on by one frame."""
+    """Starts at 0 and always rises. A missing, restarted or wrapped timestamp moves it on by one frame.
+
+    A timestamp that is repeated, or a little out of order, moves it on by half a frame, and later ones stay put.
+    """
 
     def __init__(self, interval_s: float, *, has_joins: bool) -> None:
         self.interval_s = interval_s
         self.last_s: float | None = None
         self._longest_s = _JOIN_S if has_joins else math.inf
         self._offset_s: float | None = None
+        self._last_pts_s = 0.0
 
     def restart(self) -> None:
         """The next timestamp has nothing to do with the last."""
         self._offset_s = None
 
+    def step_to(self, pts_s: float | None) -> float | None:
+        """How far this timestamp is past the last; None if the two have nothing to do with each other."""
+        if pts_s is None or self._offset_s is None:
+            return None
+        step_s = pts_s - self._last_pts_s
+        return step_s if -_MUDDLE_S < step_s <= self._longest_s else None
+
     def place(self, pts_s: float | None) -> float:
-        time_s = 0.0 if self.last_s is None else self.last_s + self.interval_s
+        last_s = self.last_s
+        time_s = 0.0 if last_s is None else last_s + self.interval_s
         if pts_s is not None:
-            step_s = math.nan if self._offset_s is None or self.last_s is None else pts_s + self._offset_s - self.last_s
-            if 0 < step_s <= self._longest_s:
-                time_s = pts_s + self._offset_s  # type: ignore[operator]
-            elif -self.interval_s / 2 < step_s <= 0:  # a repeated timestamp: the ones after it are still good
-                time_s -= self.interval_s / 2
-            else:
+            step_s, self._last_pts_s = self.step_to(pts_s), pts_s
+            if step_s is None or self._offset_s is None or last_s is None:
                 self._offset_s = time_s - pts_s
+            elif pts_s + self._offset_s > last_s:
+                time_s = pts_s + self._offset_s
+            else:
+                time_s -= self.interval_s / 2
         self.last_s = time_s
         return time_s
 
@@ -44,12 +57,19 @@ class Rate:
         self._recent_s: list[float] = []
 
     def measure(self, times_s: list[float]) -> None:
-        if steps := [after - before for before, after in pairwise(times_s) if after > before]:
+        """Frames that share a timestamp share the step to the next one."""
+        counted = [(time_s, len(list(frames))) for time_s, frames in groupby(times_s)]
+        steps = [
+            (after - before) / frames
+            for (before, frames), (after, _) in pairwise(counted)
+            for _ in range(frames if after > before else 0)
+        ]
+        if steps:
             self.mean_s, self.typical_s, self._measured = sum(steps) / len(steps), statistics.median(steps), len(steps)
 
-    def follow(self, times_s: list[float]) -> None:
+    def follow(self, time_s: float) -> None:
         """Measure anew whenever more frames have passed than the last measurement had, or enough of them."""
-        self._recent_s += times_s
+        self._recent_s.append(time_s)
         if len(self._recent_s) > min(max(self._measured * 3 // 2, self._measured + 1), _RATE_FRAMES):
             self.measure(self._recent_s)
             if len(self._recent_s) > _RATE_FRAMES:

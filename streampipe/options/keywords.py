@@ -85,6 +85,8 @@ class DatasetKeywords(TensorKeywords, total=False):
     """Stop before this video time, in seconds."""
     color_matrix: ColorMatrix | None
     """The YUV matrix, in place of the file's own."""
+    video_stream: int | None
+    """Which video stream to read, from 0. By default, the one a player would show."""
     transport: Transport
     """What carries RTSP."""
     connect_timeout: float | None

@@ -82,6 +82,13 @@ class Options(TensorOptions):
     color_matrix: str | None = option(
         None, OneOf(keywords.ColorMatrix), "The YUV matrix, in place of the file's own.", _CHOOSING | Tag.PROBE
     )
+    video_stream: int | None = option(
+        None,
+        whole(0, 1000),
+        "Which video stream to read, from 0. By default, the one a player would show.",
+        _CHOOSING | Tag.PROBE,
+        Flag(int),
+    )
     transport: str = option("tcp", OneOf(keywords.Transport), "What carries RTSP.", Tag.RUN | Tag.PROBE)
     connect_timeout: float | None = option(
         6.0,

@@ -40,6 +40,13 @@ class Source(Checked):
     """Play a file as an endless camera."""
     transport: keywords.Transport | None = option(None, OneOf(keywords.Transport), "What carries RTSP.")
     """What carries RTSP."""
+    video_stream: int | None = option(
+        None,
+        checks.whole(0, 1000),
+        "Which video stream to read, from 0. By default, the one a player would show.",
+        Tag.FRAMES,
+    )
+    """Which video stream to read, from 0. By default, the one a player would show."""
 
     def __repr__(self) -> str:
         return f"Source({shown(self.location)!r}, name={self.name!r})"

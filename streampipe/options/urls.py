@@ -1,10 +1,11 @@
 """Camera URLs: the form that FFmpeg is given, and the form that may be shown."""
 
 import base64
+import errno
 import re
 import shutil
 import tempfile
-from typing import IO
+from typing import IO, Any
 from urllib.parse import quote, unquote_to_bytes
 
 CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
@@ -58,17 +59,31 @@ def redacted(url: str) -> str:
     return f"{scheme}://{host}/{path}" if path else f"{scheme}://{host}"
 
 
-def download(url: str, timeout_s: float) -> IO[bytes]:
-    """Into a file that goes when it is closed. The credentials must be escaped."""
+def fetch(url: str, timeout_s: float) -> Any:
+    """An open HTTP response. The credentials must be escaped."""
     from urllib.request import Request, urlopen
 
     scheme, credentials, rest = _split(url)
-    request, file = Request(f"{scheme}://{quote(rest, safe=_URL_MARKS)}"), tempfile.TemporaryFile()  # noqa: SIM115
+    request = Request(f"{scheme}://{quote(rest, safe=_URL_MARKS)}")
     if credentials:
-        request.add_unredirected_header(
-            "Authorization", "Basic " + base64.b64encode(unquote_to_bytes(credentials)).decode()
-        )
-    with urlopen(request, timeout=timeout_s) as response:
-        shutil.copyfileobj(response, file)
+        login = base64.b64encode(unquote_to_bytes(credentials)).decode()
+        request.add_unredirected_header("Authorization", f"Basic {login}")
+    return urlopen(request, timeout=timeout_s)
+
+
+def download(url: str, timeout_s: float) -> IO[bytes]:
+    """Into a file that goes when it is closed."""
+    from http.client import HTTPException
+
+    with fetch(url, timeout_s) as response:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+        try:
+            shutil.copyfileobj(response, file)
+            is_whole = not response.length  # what is left of its Content-Length
+        except (HTTPException, ConnectionError):
+            is_whole = False
+    if not is_whole:
+        file.close()
+        raise OSError(errno.EIO, "the transfer was cut short")
     file.seek(0)
     return file

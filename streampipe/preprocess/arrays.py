@@ -18,7 +18,10 @@ def _readable(array: Any) -> Any:
     if array.dtype.kind == "f":
         array = np.ascontiguousarray(array, np.float32)
         if not cv2.checkRange(array.reshape(len(array), -1), True, -_SLACK, 1 + _SLACK)[0]:
-            raise ConfigError("a float picture must be from 0 to 1: divide by its range, or pass it as uint8 or uint16")
+            raise ConfigError(
+                f"a float picture must be from 0 to 1, not {array.min():.4g} to {array.max():.4g}: "
+                "divide by its range, or give it as uint8 or uint16"
+            )
     if array.dtype.type not in _PEAKS:
         raise ConfigError(f"the range of {array.dtype} values is ambiguous: pass uint8, uint16, or floats from 0 to 1")
     if not array[0].flags.c_contiguous or array.strides[0] <= 0 or not array.dtype.isnative:
@@ -34,7 +37,7 @@ def from_array(array: Any, order: Any = "rgb", orientation: Orientation | None =
         raise ConfigError(f"a picture must be height x width, or height x width x 1 to 4 channels, not {array.shape}")
     if array.shape[2] == 3 and array.strides[2] < 0:  # ``frame[..., ::-1]``
         array, order = array[..., ::-1], "bgr" if order == "rgb" else "rgb"
-    if array.shape[2] == 3 and order == "rgb" and array.strides[1] == array.itemsize and not orientation:
+    if array.shape[2] == 3 and order == "rgb" and array.strides[1] == array.itemsize and not any(orientation or ()):
         return from_planar(array.transpose(2, 0, 1))
     array = _readable(array)
     height, width, components = array.shape
@@ -52,10 +55,19 @@ def from_planar(array: Any) -> Picture:
     )
 
 
-def _as_array(image: Any) -> Any:
+def within_16_bits(array: Any) -> Any:
+    """Wider or signed whole numbers as uint16, if they fit. Image files often hold 16-bit samples so."""
+    if array.dtype.kind not in "iu" or array.dtype.type in _PEAKS:
+        return array
+    if array.min() < 0 or array.max() > 65535:
+        raise ConfigError(f"its {array.dtype} samples go from {array.min()} to {array.max()}, outside 0 to 65535")
+    return array.astype(np.uint16)
+
+
+def as_array(image: Any) -> Any:
     if isinstance(image, Image.Image):
         if image.mode == "I":  # how Pillow holds some 16-bit files
-            return np.asarray(image).clip(0, 65535).astype(np.uint16)
+            return within_16_bits(np.asarray(image))
         plain = image.mode in ("L", "LA", "RGB", "RGBA", "F") or image.mode.startswith("I;16")
         return np.asarray(image if plain else image.convert("RGBA" if image.has_transparency_data else "RGB"))
     if hasattr(image, "detach"):
@@ -68,7 +80,7 @@ def _as_array(image: Any) -> Any:
 
 def from_any(image: Any, *, copy: bool = False, ambiguous_is_hwc: bool = False) -> Picture:
     """A PIL image, or an HW, HWC or CHW array or tensor, in RGB order."""
-    array = _as_array(image)
+    array = as_array(image)
     if copy:
         array = array.copy("K")
     if array.ndim == 3 and not isinstance(image, Image.Image):

@@ -104,6 +104,12 @@ class MapFolder:
             )
         return {int(match[3]) for match in written}, int(written[0][4]) if written else None
 
+    def forget(self, source: ResolvedSource) -> None:
+        """Remove its parts, to do them again."""
+        for match in self._written.pop(self._names(source)[0]):
+            with files.writing(self._folder / match[0]):
+                (self._folder / match[0]).unlink()
+
     def earlier_errors(self, source: ResolvedSource) -> list[str]:
         damaged = [self._folder / match[0] for match in self._written[self._names(source)[0]] if match[5]]
         return [pyarrow.parquet.read_schema(path).metadata[b"error"].decode() for path in damaged]

@@ -113,6 +113,9 @@ def map_archive(
                 task, value = running.pop(ready), _result(ready)
                 if isinstance(value, list):
                     source, done = task
+                    if done and results.done(source)[1] != len(value):  # An earlier version cut it otherwise.
+                        results.forget(source)
+                        outcome.parts_before, done = outcome.parts_before - len(done), set()
                     waiting += [
                         (source, part, number, len(value)) for number, part in enumerate(value, 1) if number not in done
                     ]

@@ -49,8 +49,11 @@ class Stored(os.PathLike[str]):
     def suffix(self) -> str:
         return PurePosixPath(self.path).suffix
 
+    def open(self, _mode: str = "rb") -> Any:
+        return self.filesystem.open_input_file(self.path)
+
     def read_bytes(self) -> bytes:
-        with self.filesystem.open_input_file(self.path) as file:
+        with self.open() as file:
             return file.read()
 
 
@@ -128,7 +131,7 @@ def opened(source: ResolvedSource) -> Iterator[ResolvedSource]:
         yield source
         return
     try:
-        file = _Reader(stored.filesystem.open_input_file(stored.path), _READ_BYTES)
+        file = _Reader(stored.open(), _READ_BYTES)
     except OSError as error:
         raise SourceError(f"{stored}: {str(error).splitlines()[0]}") from None
     with file:

@@ -86,7 +86,7 @@ class ResolvedSource:
 
     # For a source that ``is_cacheable``. A cached frame has only its resized picture.
 
-    def picture_at(self, index: int, time_s: float, options: Options) -> Picture:
+    def picture_at(self, index: int, options: Options) -> Picture:
         """One frame's full-size picture."""
         raise NotImplementedError
 

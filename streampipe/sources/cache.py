@@ -4,6 +4,9 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from streampipe import __version__
 from streampipe.errors import OutputError
@@ -18,61 +21,82 @@ from streampipe.runtime.state import Item, SourceState
 from streampipe.sources.base import ResolvedSource
 from streampipe.sources.file.playlist import Turn
 from streampipe.sources.packs import read_rows, stored_format, stored_picture
-from streampipe.storage.cache_folder import CacheFolder
+from streampipe.storage.cache_folder import CacheFolder, states_of
 from streampipe.storage.pack_format import PackWriter
+
+_DEEP = "16-bit"  # A pack holds bytes, so such a frame has two for each sample, and this in place of a source's name.
+
+
+class _Filling(NamedTuple):
+    """A pack that is being made."""
+
+    writer: PackWriter
+    files: tuple[Path, ...]
+    states: list[Any]  # of those files, when its key was made
 
 
 class Cache:
     def __init__(self, options: Options, folder: Path, fitter: Fitter) -> None:
         self._options, self._fitter = options, fitter
         self._folder = CacheFolder(folder, options.cache_gb * 1e9)
-        self._writers: dict[SourceState, PackWriter] = {}
+        self._filling: dict[SourceState, _Filling] = {}
         compile_kernel("uint8")
 
     def read(self, source: ResolvedSource, turn: Turn) -> None:
         """Read a source from its pack. If it has none, decode it, and ``keep`` makes one."""
-        pack = self._pack_for(source)
+        pack, states = self._pack_for(source)
         draws_on_frames = self._options.output or self._options.serve  # which takes their full-size pictures
         if pack is None or (draws_on_frames and pack.exists()):
             source.read(turn)
         elif reader := self._folder.open(pack):
             turn.state.interval_s = reader.manifest["interval_s"]
-            read_rows(turn, reader, reader.rows, reader.manifest["sampled"], partial(self._cached_picture, source))
+            rows = np.sort(reader.rows, order="index")
+            read_rows(turn, reader, rows, reader.manifest["sampled"], partial(self._cached_picture, source))
         else:
             with self._optional(turn.state):
-                self._writers[turn.state] = PackWriter(pack)
+                self._filling[turn.state] = _Filling(PackWriter(pack), source.files, states)
             source.read(turn)
 
     def keep(self, item: Item) -> None:
-        """A frame filter. The first pass is made from the stored 8-bit frame too, so every pass gives the same."""
+        """A frame filter. The first pass is made from the stored frame too, so every pass gives the same."""
         picture, state = item.picture, item.state
-        if (writer := self._writers.get(state)) is None:
+        if (filling := self._filling.get(state)) is None:
             return
         placement, style, _ = self._fitter.fit(picture.format, state.roi)
-        image = render(
-            picture, placement.without_padding(), Style(style.interpolation, style.antialias, style.channels)
-        )
+        plain, is_deep = Style(style.interpolation, style.antialias, style.channels), picture.format.color.peak != 255
+        if is_deep:
+            levels = plain._replace(dtype="float32", mean_std=((0.0,), (1 / 65535,)))
+            image = render(picture, placement.without_padding(), levels).round().astype("<u2").view(np.uint8)
+        else:
+            image = render(picture, placement.without_padding(), plain)
         with self._optional(state):
-            if writer.nbytes + image.nbytes <= self._folder.most_bytes:
-                writer.add("", item.index, item.time_s, image, picture.format.size)
+            if filling.writer.nbytes + image.nbytes <= self._folder.most_bytes:
+                filling.writer.add(_DEEP * is_deep, item.index, item.time_s, image, picture.format.size)
         fetch = picture.decode_again or picture.whole
-        item.picture = DeferredPicture(picture.format, fetch, picture.path, stored_picture(image))
+        item.picture = DeferredPicture(picture.format, fetch, picture.path, _resized_picture(image, _DEEP * is_deep))
         item.picture.nbytes += 0 if picture.decode_again else picture.nbytes
 
+    def give_up(self, state: SourceState) -> None:
+        if filling := self._filling.pop(state, None):
+            filling.writer.discard()
+
     def finish(self, state: SourceState) -> None:
-        """Only a whole, undamaged source is kept."""
-        if (writer := self._writers.pop(state, None)) is None:
+        """Only a whole, undamaged source is kept, and only if its files are still those that the key was made from."""
+        if (filling := self._filling.get(state)) is None:
             return
-        sampled = state.dropped["sampled"]
-        if len(writer) == state.read - sampled and not state.errors and not state.removed:
-            with contextlib.suppress(OutputError):  # Another process was first, or the disk is full.
+        writer, sampled = filling.writer, state.dropped["sampled"]
+        with contextlib.suppress(
+            OutputError, OSError
+        ):  # Another process was first, the disk is full, or a file is gone.
+            is_whole = len(writer) == state.read - sampled and not state.errors and not state.removed
+            if is_whole and states_of(filling.files) == filling.states:
                 self._folder.make_room(writer.nbytes)
                 writer.commit({"sampled": sampled, "interval_s": state.interval_s})
-        writer.discard()
+        self.give_up(state)
 
     def close(self) -> None:
-        while self._writers:
-            self._writers.popitem()[1].discard()
+        for state in list(self._filling):
+            self.give_up(state)
 
     @contextlib.contextmanager
     def _optional(self, state: SourceState) -> Iterator[None]:
@@ -83,18 +107,29 @@ class Cache:
             log.warning("%s will not be cached: %s", state.name, error)
             self._folder.most_bytes = 0
 
-    def _pack_for(self, source: ResolvedSource) -> Path | None:
+    def _pack_for(self, source: ResolvedSource) -> tuple[Path | None, list[Any]]:
         if not source.is_cacheable or not isinstance(source.location, Path) or source.settings.loop:
-            return None
+            return None, []
         holders = self._options, source.settings
         chosen = [getattr(holder, name) for holder in holders for name in definitions(holder, Tag.FRAMES)]
         try:
-            return self._folder.pack_for(source.files, __version__, self._fitter.key, chosen, source.shard)
+            states = states_of(source.files)
+            return self._folder.pack_for(
+                source.files, states, __version__, self._fitter.key, chosen, source.shard
+            ), states
         except OSError:  # Decoding will say what is wrong.
-            return None
+            return None, []
 
     def _cached_picture(
-        self, source: ResolvedSource, stored: Picture, index: int, time_s: float, size: tuple[int, int]
+        self, source: ResolvedSource, image: Any, depth: str, index: int, size: tuple[int, int]
     ) -> Picture:
-        fetch = partial(source.picture_at, index, time_s, self._options)
-        return DeferredPicture(stored_format(*size, stored.format.components), fetch, source.path_of(index), stored)
+        resized, fetch = _resized_picture(image, depth), partial(source.picture_at, index, self._options)
+        return DeferredPicture(stored_format(*size, resized.format.components), fetch, source.path_of(index), resized)
+
+
+def _resized_picture(image: Any, depth: str) -> Picture:
+    if depth != _DEEP:
+        return stored_picture(image)
+    samples = image.view("<u2")
+    form = stored_format(*samples.shape)
+    return Picture((samples,), form._replace(color=form.color._replace(peak=65535)))

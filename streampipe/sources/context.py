@@ -35,6 +35,10 @@ class SourceContext:
     def new_emitter(self, put: Callable[[list[Item]], None]) -> Emitter:
         return Emitter(self.policy, self.filters, put)
 
+    def paced_among(self, state: SourceState) -> int:
+        """The sources that share the cores with a paced file; 0 for one at full speed."""
+        return self.policy.limits.sharing if state.timed else 0
+
     def end(self, state: SourceState) -> None:
         """The source will queue no more frames."""
         state.ended = True

@@ -1,36 +1,34 @@
 """Still images as a source: one file, or all of a folder's or a glob's."""
 
 import dataclasses
-import itertools
+import io
 import math
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from streampipe.errors import SourceError
 from streampipe.options.pipeline import Options
 from streampipe.options.source import Source
 from streampipe.picture import Picture
-from streampipe.runtime.state import SourceState
 from streampipe.sources.base import ResolvedSource
+from streampipe.sources.file.image_task import IMAGES_PER_S, ImageFile, ImageTask
 from streampipe.sources.file.playlist import Turn
-from streampipe.sources.file.workers import DecodeWorker
 
 IMAGE_SUFFIXES = {
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif", ".ppm", ".pgm",
-    ".heic", ".heif", ".hif",
+    ".heic", ".heif", ".hif", ".apng", ".jp2", ".j2k", ".jpx", ".mpo", ".pbm", ".pnm",
 }  # fmt: skip
-IMAGES_PER_S = 30.0  # Images have no times of their own.
+_JPEG_SUFFIXES, _TIFF_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif"), (".tif", ".tiff")
 _IMAGES_PER_TASK = 4
-_AHEAD = 10  # images that one thread may decode ahead
-_CHUNK_BYTES = 16 << 20  # Decoded images are queued together, up to this much.
 
 
 @dataclass(frozen=True)
 class ImageSource(ResolvedSource):
-    images: tuple[Path, ...] = field(repr=False)
+    """Its frames are numbered across its files. A TIFF stack or an animation gives all its pictures."""
+
+    images: tuple[Any, ...] = field(repr=False)  # paths, or objects with their ``open`` and ``read_bytes``
 
     is_cacheable = True
 
@@ -38,42 +36,92 @@ class ImageSource(ResolvedSource):
     def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
         path = settings.location
         is_image = isinstance(path, Path) and path.suffix.lower() in IMAGE_SUFFIXES and path.exists()
-        return [cls(path.name, settings, (path,))] if is_image else []  # type: ignore[union-attr, arg-type]
+        return [cls(path.name, settings, (path,))] if is_image else []  # type: ignore[union-attr]
 
     def read(self, turn: Turn) -> None:
-        options, state, rate = turn.context.options, turn.state, self.settings.fps or IMAGES_PER_S
-        numbers = [i for i in range(len(self.images)) if options.start <= i / rate < (options.end or math.inf)]
-        numbers = self.shard.pick(numbers) if self.shard else numbers
-        state.interval_s, state.expected = 1 / rate, 0 if self.settings.loop else len(numbers)
-        chunk = 1 if state.timed else min(max(len(numbers) // (4 * turn.context.decoders.workers), 1), _IMAGES_PER_TASK)
-        for lap in itertools.count() if self.settings.loop and numbers else [0]:
-            for first in range(0, len(numbers), chunk):
-                all_are_bad = not state.delivered and state.dropped["corrupt"] + state.dropped["failed"] > 2 * len(
-                    numbers
-                )
-                if state.removed or all_are_bad:
+        state, rate = turn.state, self.settings.fps or IMAGES_PER_S
+        state.interval_s = 1 / rate
+        state.expected = 0 if self.shard or self.settings.loop or len(self.images) == 1 else len(self.images)
+        chunk = min(max(len(self.images) // (4 * turn.context.decoders.workers), 1), _IMAGES_PER_TASK)
+        held: list[ImageFile] = []
+        for image in self._chosen(turn):
+            turn.context.supervisor.check()
+            all_are_bad = not state.delivered and state.dropped["corrupt"] + state.dropped["failed"] > 2 * len(
+                self.images
+            )
+            if state.removed or all_are_bad:
+                return
+            if image.pictures > 1 and turn.context.cache:  # It knows a frame's file by the frame's index.
+                turn.context.cache.give_up(state)
+            held.append(image)
+            if len(held) >= chunk or state.timed:
+                turn.submit(ImageTask(state, held, self.settings.fps, is_alone=self._is_alone))
+                held = []
+        if held:
+            turn.submit(ImageTask(state, held, self.settings.fps, is_alone=self._is_alone))
+
+    @property
+    def _is_alone(self) -> bool:
+        """An animation that is a source of its own has its own times."""
+        return len(self.images) == 1 and not self.settings.loop
+
+    def _chosen(self, turn: Turn) -> Iterator[ImageFile]:
+        """This shard's files that hold a frame between ``start`` and ``end``, lap after lap if it loops."""
+        everything = range(len(self.images))
+        own = self.shard.pick(everything) if self.shard else everything
+        begin, index = getattr(self.shard, "bookmark", None) or (0, 0)
+        while own:
+            for number, image in enumerate(self._numbered(range(begin, own[-1] + 1), index), begin):
+                index = image.first + image.pictures
+                if number in own and self._is_in_range(image, turn.context.options):
+                    yield image
+                elif self._time_of(image.first) >= (turn.context.options.end or math.inf):
                     return
-                images = [
-                    (lap * len(numbers) + number, self.images[number]) for number in numbers[first : first + chunk]
-                ]
-                turn.context.meter.read(state, len(images))
-                turn.submit(_ImageTask(state, images, 1 / rate))
+            if not self.settings.loop:
+                return
 
-    def picture_at(self, index: int, time_s: float, options: Options) -> Picture:
-        from streampipe.decode.images import decode_image, read_bytes
+    def _numbered(self, numbers: range, index: int) -> Iterator[ImageFile]:
+        from streampipe.decode.images.reading import count_pictures
 
-        return decode_image(read_bytes(self.images[index]), self.images[index])[0]
+        for number in numbers:
+            file = self.images[number]
+            pictures = count_pictures(file) if self._may_hold_several(file) else 1
+            yield ImageFile(file, str(file) if isinstance(file, os.PathLike) else self.label, index, pictures)
+            index += pictures
+
+    def _may_hold_several(self, file: Any) -> bool:
+        """Looking costs a read of each file, and in remote storage a request."""
+        if len(self.images) == 1:
+            return True
+        suffix = file.suffix.lower()
+        return suffix not in _JPEG_SUFFIXES if isinstance(file, Path) else suffix in _TIFF_SUFFIXES
+
+    def _time_of(self, index: int) -> float:
+        return index / (self.settings.fps or IMAGES_PER_S)
+
+    def _is_in_range(self, image: ImageFile, options: Options) -> bool:
+        if self._is_alone and image.pictures > 1:  # Only decoding tells an animation's times.
+            return True
+        last_s = self._time_of(image.first + image.pictures - 1)
+        return last_s >= options.start and self._time_of(image.first) < (options.end or math.inf)
+
+    def picture_at(self, index: int, options: Options) -> Picture:
+        from streampipe.decode.images.reading import decode_image, read_bytes
+
+        path = self.images[index]
+        return decode_image(read_bytes(path, str(path)), str(path)).picture
 
     def path_of(self, index: int) -> Path | None:
         return self.images[index]
 
     def probe(self, options: Options) -> dict[str, Any]:
-        from streampipe.decode.images import decode_image, read_bytes
+        from streampipe.decode.images.reading import decode_pictures, read_bytes
         from streampipe.sources.probing import still_facts
 
-        first = self.images[0]
-        picture, library = decode_image(read_bytes(first), first)
-        return still_facts(picture.format, first.suffix[1:].lower(), len(self.images), library)
+        images = list(self._numbered(range(len(self.images)), 0))
+        first = next(decode_pictures(io.BytesIO(read_bytes(images[0].file, images[0].name)), images[0].name))
+        codec, frames = Path(images[0].name).suffix[1:].lower() or "image", sum(image.pictures for image in images)
+        return still_facts(first.picture.format, codec, frames, first.library)
 
     @property
     def files(self) -> tuple[Any, ...]:
@@ -85,47 +133,17 @@ class ImageSource(ResolvedSource):
     def cut(self, options: Options, sizes: list[int], is_enough: Callable[[int, int], bool]) -> list[Any]:
         from streampipe.sources.file.shards import RangeShard
 
+        images = list(self._numbered(range(len(self.images)), 0))
+        # A shard's size is counted from the first file, and its place from the first that is in range.
+        skipped = next((number for number, image in enumerate(images) if self._is_in_range(image, options)), 0)
         shards, first, nbytes = [], 0, 0
         for number, size in enumerate(sizes, 1):
             nbytes += size
             if is_enough(number - first, nbytes) or number == len(sizes):
-                shards.append(RangeShard(first, number))
+                begin = min(first + skipped, len(images) - 1)
+                shards.append(RangeShard(first + skipped, number + skipped, (begin, images[begin].first)))
                 first, nbytes = number, 0
         return shards
 
     def with_locations(self, change: Callable[[Any], Any]) -> Self:
         return dataclasses.replace(super().with_locations(change), images=tuple(map(change, self.images)))
-
-
-@dataclass(frozen=True)
-class _ImageTask:
-    state: SourceState
-    images: list[tuple[int, Path]]  # each with its index
-    interval_s: float
-
-    def run(self, worker: DecodeWorker) -> None:
-        from streampipe.decode.images import decode_image, read_bytes
-
-        context, held_bytes = worker.context, 0
-        for index, path in self.images:
-            context.supervisor.check()
-            started_s = context.clock.now()
-            try:
-                picture, library = decode_image(data := read_bytes(path), path)
-            except SourceError as error:
-                context.meter.drop(self.state, "corrupt")
-                context.meter.fail(self.state, str(error))
-                continue
-            if worker.is_too_large_to_keep(picture) and len(data) < picture.nbytes / 2:
-                picture.decode_again = partial(_decoded_again, data, path)
-            self.state.decoders[library] += 1
-            worker.emit(self.state, index, index * self.interval_s, picture, started_s, context.clock.now() - started_s)
-            if (held_bytes := held_bytes + picture.nbytes) > _CHUNK_BYTES:
-                worker.flush(_AHEAD)
-        worker.flush(_AHEAD)
-
-
-def _decoded_again(data: bytes, path: Path) -> Picture:
-    from streampipe.decode.images import decode_image
-
-    return decode_image(data, path)[0]

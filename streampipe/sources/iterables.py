@@ -17,9 +17,9 @@ from streampipe.runtime.state import SourceState
 from streampipe.runtime.threads import NETWORK_PATIENCE_S
 from streampipe.sources.base import ResolvedSource
 from streampipe.sources.context import SourceContext
+from streampipe.sources.file.image_task import IMAGES_PER_S
 from streampipe.sources.file.playlist import Turn
 from streampipe.sources.file.workers import DecodeWorker
-from streampipe.sources.images import IMAGES_PER_S
 from streampipe.sources.push import PushSource
 
 _AHEAD = 8  # pictures that one thread may queue ahead
@@ -113,8 +113,7 @@ class IterableSource(ResolvedSource):
         try:
             return from_any(value, copy=True, ambiguous_is_hwc=True)
         except (ConfigError, OSError) as error:
-            context.meter.read(state)
-            context.meter.drop(state, "corrupt")
+            context.meter.pass_over(state, "corrupt", 1)
             context.meter.fail(state, message := f"{self.label}: item {index}: {error}")
             if isinstance(error, OSError):  # PIL reads a file only now, and the next one may be whole.
                 return None

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _ROWS_PER_TASK = 64
 
-# Makes the picture to deliver from a cached one, given its row's index, time and original size.
-FromCache = Callable[[Picture, int, float, tuple[int, int]], Picture]
+# Makes the picture to deliver from a cached image, given its row's source, index and original size.
+FromCache = Callable[[Any, str, int, tuple[int, int]], Picture]
 
 
 @lru_cache(maxsize=256)
@@ -90,8 +90,7 @@ class PackSource(ResolvedSource):
 def read_rows(turn: Turn, reader: "PackReader", rows: Any, sampled: int, from_cache: FromCache | None = None) -> None:
     """``sampled`` counts the source's other frames, which ``fps`` passed over."""
     meter, state = turn.context.meter, turn.state
-    meter.read(state, sampled)
-    meter.drop(state, "sampled", sampled)
+    meter.pass_over(state, "sampled", sampled)
     for first in range(0, len(rows), _ROWS_PER_TASK):
         if not state.removed:
             meter.read(state, len(some := rows[first : first + _ROWS_PER_TASK]))
@@ -107,11 +106,10 @@ class _RowsTask:
 
     def run(self, worker: DecodeWorker) -> None:
         started_s = worker.context.clock.now()
-        columns = (self.rows[name].tolist() for name in ("index", "time_s", "offset", "shape", "picture"))
-        for index, time_s, offset, shape, size in zip(*columns, strict=True):
-            picture = stored_picture(self.reader.frame(offset, shape))
-            if self.from_cache:
-                picture = self.from_cache(picture, index, time_s, tuple(size))
+        columns = (self.rows[name].tolist() for name in ("source", "index", "time_s", "offset", "shape", "picture"))
+        for source, index, time_s, offset, shape, size in zip(*columns, strict=True):
+            image, name = self.reader.frame(offset, shape), self.reader.manifest["sources"][source]
+            picture = self.from_cache(image, name, index, tuple(size)) if self.from_cache else stored_picture(image)
             worker.emit(self.state, index, time_s, picture, started_s, 0.0)
         self.state.decoders["cache" if self.from_cache else "pack"] += len(self.rows)
         worker.flush(2 * _ROWS_PER_TASK)

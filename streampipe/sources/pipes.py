@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from streampipe.decode.container import Demuxer
+from streampipe.decode.images.signatures import HEAD_BYTES, is_surely_image
+from streampipe.decode.shared_file import SharedFile
 from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
 
-_HEAD_BYTES = 4096
 _WATCH_S = 0.6  # how long a stream must keep to real time to count as a camera
 _GIVE_UP_S = 3.0
 _MOST_BYTES = 32 << 20
@@ -29,33 +30,37 @@ class _Pipe:
         return data or self._file.read(size)
 
 
-def open_pipe(label: str, location: str | Path) -> Any:
-    """A file object for FFmpeg."""
+def open_pipe(label: str, location: str | Path) -> IO[bytes]:
     is_stdin = location == "-"
     file = open(sys.stdin.fileno() if is_stdin else location, "rb", buffering=0, closefd=not is_stdin)  # noqa: SIM115
     if os.isatty(file.fileno()):
         raise SourceError(f"{label}: is a terminal; pipe a video into it")
-    if file.seekable():
-        return file
+    return file
+
+
+def readable(label: str, file: Any) -> Any:
+    """A path or a file object as a ``SharedFile``. What cannot seek stays a stream, unless its format needs to."""
+    if isinstance(file, Path) or (hasattr(file, "seekable") and file.seekable()):
+        return SharedFile(file)
     head = b""
-    while len(head) < _HEAD_BYTES and (more := file.read(_HEAD_BYTES - len(head))):
+    while len(head) < HEAD_BYTES and (more := file.read(HEAD_BYTES - len(head))):
         head += more
     if not head:
         raise SourceError(f"{label}: nothing was piped in")
     pipe = _Pipe(file, head)
-    if head[4:8] != b"ftyp" or b"moov" in head:
+    has_index_last = head[4:8] == b"ftyp" and b"moov" not in head
+    if not (has_index_last or is_surely_image(head)):
         return pipe
-    spool = tempfile.TemporaryFile()  # noqa: SIM115  This MP4's index comes last, so FFmpeg has to seek.
+    spool = tempfile.TemporaryFile()  # noqa: SIM115
     shutil.copyfileobj(pipe, spool)
-    spool.seek(0)
-    return spool
+    return SharedFile(spool)
 
 
 def looks_live(video: Demuxer, clock: Clock) -> bool:
     """By what the container says, or else by how its packets arrive."""
     if video.format == "hls":
         return not video.container.duration
-    if video.container.size or (video.container.duration and video.format in ("mov", "matroska", "flv")):
+    if video.size or (video.container.duration and video.format in ("mov", "matroska", "flv")):
         return False
     return video.format == "mpjpeg" or _keeps_real_time(video, clock)
 

@@ -1,5 +1,6 @@
 """Finding out what a source is, from its first seconds."""
 
+import contextlib
 import time
 from itertools import pairwise
 from typing import Any
@@ -14,9 +15,11 @@ from streampipe.picture import Format
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.cores import usable_cores
 from streampipe.sources.camera.connection import decoder_threads
-from streampipe.sources.file.gops import Gop
-from streampipe.sources.file.planner import GopPlan, Planner
-from streampipe.sources.file.strategy import choose_strategy
+from streampipe.sources.file.gops import Gop, read_gops
+from streampipe.sources.file.numbering import Selection
+from streampipe.sources.file.planner import Planner
+from streampipe.sources.file.safety import Doubt, why_plain
+from streampipe.sources.file.strategy import choose_strategy, one_decoder
 
 _MOST_FRAMES = 3000
 _MOST_S = 4.0
@@ -53,16 +56,16 @@ def _picture_facts(form: Format, *, assumed: bool = False) -> dict[str, Any]:
     }
 
 
-def _first_plans(video: Demuxer, fps: float | None) -> tuple[list[GopPlan], bool]:
+def _first_gops(video: Demuxer) -> tuple[list[Gop], bool]:
     """And whether that is all of them."""
-    plans, frames, deadline_s = [], 0, time.monotonic() + _MOST_S
+    gops, frames, deadline_s = [], 0, time.monotonic() + _MOST_S
     read = video.read
     video.read = lambda: read() if time.monotonic() < deadline_s else None  # type: ignore[method-assign]
-    for plan in Planner(video, fps).plans():
-        plans.append(plan)
-        if (frames := frames + len(plan.gop.shown)) >= _MOST_FRAMES:
-            return plans, False
-    return plans, time.monotonic() < deadline_s
+    for gop in read_gops(video):
+        gops.append(gop)
+        if (frames := frames + len(gop.shown)) >= _MOST_FRAMES:
+            return gops, False
+    return gops, time.monotonic() < deadline_s
 
 
 def _first_frame(decoder: Decoder, gops: list[Gop], label: str) -> Decoded:
@@ -75,22 +78,28 @@ def _first_frame(decoder: Decoder, gops: list[Gop], label: str) -> Decoded:
     raise SourceError(f"{label}: no frame of it could be decoded")
 
 
-def _decoding(video: Demuxer, first: GopPlan, live: bool, options: Options) -> str:
-    cores = options.workers or usable_cores()
+def _decoding(video: Demuxer, live: bool, fps: float | None, options: Options) -> str:
+    """By the code that a run uses, for the file's first GOP."""
+    cores, paced_among = options.workers or usable_cores(), int(options.realtime)
     if live:
         threads = decoder_threads(video, cores)
         return "live: the newest frames win" + f", decoded on {threads} threads" * (threads > 1)
-    paced_among = int(options.realtime)
+    if why := why_plain(video):
+        return str(one_decoder(video, why, cores, paced_among))
+    with contextlib.closing(video.open_again()) as again:
+        try:
+            first = next(Planner(again, Selection(fps)).plans())
+        except Doubt as doubt:
+            return str(one_decoder(video, str(doubt), cores, paced_among))
     return str(choose_strategy(video, first, cores=cores, workers=cores, paced_among=paced_among, is_only_task=True))
 
 
 def video_facts(video: Demuxer, live: bool, fps: float | None, options: Options) -> dict[str, Any]:
     video.use_parser()
-    plans, is_whole = _first_plans(video, fps)
-    gops = [plan.gop for plan in plans]
-    decoder = Decoder(video.template, 1, options.color_matrix, Clock())
+    gops, is_whole = _first_gops(video)
+    decoder = Decoder(gops[0].template if gops else video.template, 1, options.color_matrix, Clock())
     decoded = _first_frame(decoder, gops, video.label)
-    declared = video.stream.frames
+    declared, streams = video.stream.frames, [stream.index for stream in video.container.streams.video]
     all_pts_s, rate = (
         [s.pts_s for gop in gops for s in gop.shown if s.pts_s is not None],
         Rate(video.declared_interval_s),
@@ -101,6 +110,8 @@ def video_facts(video: Demuxer, live: bool, fps: float | None, options: Options)
     return {
         "container": video.format,
         "codec": video.codec,
+        "video_stream": streams.index(video.stream.index),
+        "video_streams": len(streams),
         "pixel_format": decoded.frame.format.name,
         **_picture_facts(
             decoder.picture(decoded).format,
@@ -115,7 +126,7 @@ def video_facts(video: Demuxer, live: bool, fps: float | None, options: Options)
         ),
         "keyframe_gap": {"frames": gap, "seconds": round(gap * rate.mean_s, 3)},
         "path": {
-            "decode": _decoding(video, plans[0], live, options),
+            "decode": _decoding(video, live, fps, options),
             "preprocess": "deinterlaced, then " * video.interlaced + converted + "the fused kernel",
         },
     }

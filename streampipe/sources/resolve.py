@@ -22,6 +22,7 @@ from streampipe.sources.packs import PackSource
 from streampipe.sources.push import PushedSource
 from streampipe.sources.video import VIDEO_SUFFIXES, CameraSource, PipeStream, VideoFile, WebStream
 
+_NUMBERED = re.compile(r"(.*?)%0?(\d?)d(.*)")  # frame_%05d.png, as FFmpeg and OpenCV take it
 _INHERITED = [name for name in definitions(Source) if name in definitions(Options)]
 
 
@@ -53,6 +54,13 @@ def _folder(settings: Source) -> Sequence[ResolvedSource]:
 def _glob_or_missing(settings: Source) -> Sequence[ResolvedSource]:
     if not isinstance(path := settings.location, Path) or os.path.exists(path):
         return []
+    if numbered := _NUMBERED.fullmatch(path.name):
+        before, after = (re.escape(part.replace("%%", "%")) for part in (numbered[1], numbered[3]))
+        digits = (
+            rf"(\d{{{numbered[2] or 1}}}|[1-9]\d{{{numbered[2] or 1},}})"  # padded with zeros to that width, no further
+        )
+        files = [file for file in path.parent.glob("*") if re.fullmatch(before + digits + after, file.name)]
+        return collection(settings, path.name, files, "no such file, and no numbered files match it")
     if not glob.has_magic(str(path)):
         return [MissingSource(Path(shown(path)).name, settings, "no such file or folder")]
     matches = map(Path, glob.glob(str(path), recursive=True))

@@ -18,7 +18,7 @@ from streampipe.runtime.threads import NETWORK_PATIENCE_S
 from streampipe.sources.base import ResolvedSource
 from streampipe.sources.context import SourceContext
 from streampipe.sources.file.playlist import Turn
-from streampipe.sources.images import ImageSource
+from streampipe.sources.images import IMAGE_SUFFIXES, ImageSource
 
 if TYPE_CHECKING:
     from streampipe.decode.container import Demuxer
@@ -28,15 +28,49 @@ VIDEO_SUFFIXES = {
     ".flv", ".wmv", ".asf", ".ogv", ".mxf", ".dv", ".nut", ".y4m", ".gif", ".h264", ".264", ".avc", ".h265", ".265",
     ".hevc", ".ivf", ".obu", ".mjpeg", ".mjpg", ".dav",
 }  # fmt: skip
-_CAMERAS_USE_TOO = {".ts", ".flv", ".mjpeg", ".mjpg"}
+_CAMERAS_USE_TOO = {".ts", ".flv", ".mjpeg", ".mjpg", ".jpg", ".jpeg"}
 
 
 @dataclass(frozen=True)
 class VideoSource(ResolvedSource):
-    """The subclasses differ in how they are opened. ``is_live`` then says how the open video is played."""
+    """The subclasses differ in where their bytes come from. ``is_live`` then says how the open video is played."""
 
-    def open(self) -> "Demuxer":
-        raise NotImplementedError
+    def open(self, contents: Any = None) -> "Demuxer":
+        """``contents`` is what ``open_contents`` gave, if it has been called."""
+        from streampipe.decode.container import Origin
+        from streampipe.decode.opening import open_device, open_file, open_url
+
+        origin = Origin(self.label, self.settings.video_stream)
+        if contents := contents or self.open_contents():
+            return open_file(origin, contents)
+        if isinstance(self.location, str):
+            return open_url(origin, self.location, transport=self.settings.transport, is_file=self.is_stored)
+        return open_device(origin, self.location)
+
+    def open_contents(self) -> Any:
+        """Its bytes, where FFmpeg does not fetch them itself: a ``SharedFile``, or a stream that cannot seek."""
+        return None
+
+    def open_video_or_image(self) -> "Demuxer | ImageSource":
+        """An image is read as one however it comes: without its suffix, as a file object, or from the web."""
+        from streampipe.decode.images.signatures import HEAD_BYTES, JPEG_HEAD_BYTES, is_surely_image
+        from streampipe.decode.opening import download
+        from streampipe.decode.shared_file import SharedFile
+
+        if self.is_camera or self.is_replayed:
+            return self.open()
+        file = self.open_contents()
+        if not (isinstance(file, SharedFile) and is_surely_image(file.read(0, JPEG_HEAD_BYTES))):
+            video = self.open(file)
+            if not (video.size and video.is_one_picture()) or self.settings.live:
+                return video
+            from streampipe.decode.images.reading import can_decode
+
+            file = video.origin.file or download(self.label, self.location)
+            if not can_decode(file.read(0, HEAD_BYTES)):  # such as TGA or EXR, which FFmpeg reads
+                return video
+            video.close()
+        return ImageSource(self.name, self.settings, (file.path or file,), shard=self.shard)
 
     def is_live(self, video: "Demuxer", clock: Clock) -> bool:
         """The one place that tells a camera from a file: by the user's word, or else by what it turns out to be."""
@@ -71,27 +105,30 @@ class VideoSource(ResolvedSource):
 
         if not isinstance(self.location, Path):
             turn.context.supervisor.workers.set_patience(NETWORK_PATIENCE_S)
-        video = self.open()
-        if isinstance(self.location, Path) and video.is_still:  # an image without its usual suffix
-            video.close()
-            ImageSource(self.name, self.settings, (self.location,), shard=self.shard).read(turn)
-        elif self.is_live(video, turn.context.clock):
-            Camera(turn.context, self, turn.state).start(video)
+        opened = self.open_video_or_image()
+        if not isinstance(opened, ImageSource) and self.is_live(opened, turn.context.clock):
+            Camera(turn.context, self, turn.state).start(opened)
         else:
-            self.read_opened(video, turn)
+            self.read_opened(opened, turn)
 
-    def read_opened(self, video: "Demuxer", turn: Turn) -> None:
-        from streampipe.sources.file.reader import FileReader
+    def read_opened(self, opened: "Demuxer | ImageSource", turn: Turn) -> None:
+        from streampipe.sources.file.reader import read_file
 
         if not isinstance(self.location, Path) or not self.is_stored:
             turn.context.supervisor.workers.set_patience(NETWORK_PATIENCE_S)
-        with contextlib.closing(video):
-            FileReader(self, video, turn).read()
+        if isinstance(opened, ImageSource):
+            if turn.context.cache:  # which would look for a video's frames in it
+                turn.context.cache.give_up(turn.state)
+            opened.read(turn)
+        else:
+            read_file(self, opened, turn)
 
     def probe(self, options: Options) -> dict[str, Any]:
         from streampipe.sources.probing import video_facts
 
-        with contextlib.closing(self.open()) as video:
+        if isinstance(opened := self.open_video_or_image(), ImageSource):
+            return opened.probe(options)
+        with contextlib.closing(opened) as video:
             return video_facts(video, self.is_live(video, Clock()), self.settings.fps, options)
 
 
@@ -106,34 +143,38 @@ class VideoFile(VideoSource):
         if hasattr(location, "read") or (isinstance(location, Path) and location.is_file()):
             return [cls(location.name if isinstance(location, Path) else Path(shown(location)).name, settings)]
         if isinstance(location, str) and urls.scheme_of(location) in urls.WEB_SCHEMES and not settings.live:
-            is_file = Path(urls.path_of(location)).suffix.lower() in VIDEO_SUFFIXES - _CAMERAS_USE_TOO
+            is_file = (
+                Path(urls.path_of(location)).suffix.lower() in (VIDEO_SUFFIXES | IMAGE_SUFFIXES) - _CAMERAS_USE_TOO
+            )
             return [cls(shown(location), settings)] if is_file else []
         return []
 
-    def open(self) -> "Demuxer":
-        from streampipe.decode.opening import open_file, open_url
+    def open_contents(self) -> Any:
+        from streampipe.decode.container import explained
+        from streampipe.decode.opening import download
+        from streampipe.sources.pipes import readable
 
-        if isinstance(self.location, str):
-            return open_url(self.label, self.location, is_file=True)
-        return open_file(self.label, self.location)
+        if not isinstance(self.location, str):
+            return explained(self.label, lambda: readable(self.label, self.location))
+        is_image = Path(urls.path_of(self.location)).suffix.lower() in IMAGE_SUFFIXES
+        return download(self.label, self.location) if is_image else None
 
-    def picture_at(self, index: int, time_s: float, options: Options) -> Picture:
+    def picture_at(self, index: int, options: Options) -> Picture:
         from streampipe.sources.file.redecoding import decode_at
 
         with contextlib.closing(self.open()) as video:
-            return decode_at(video, time_s, options.color_matrix)
+            return decode_at(video, index, options.color_matrix)
 
     def whole_bytes(self) -> int:
         return os.path.getsize(self.location) if isinstance(self.location, Path) else 0
 
     def cut(self, options: Options, sizes: list[int], is_enough: Callable[[int, int], bool]) -> list[Any]:
         """What cannot be opened stays whole, to fail where it is read."""
-        from streampipe.sources.file.planner import Planner
+        from streampipe.sources.file.numbering import Selection
         from streampipe.sources.file.shards import cut_video
 
         with contextlib.suppress(SourceError), contextlib.closing(self.open()) as video:
-            planner = Planner(video, self.settings.fps, options.start, options.end)
-            return cut_video(video, planner, options.start, is_enough)
+            return cut_video(video, Selection(self.settings.fps, options.start, options.end), is_enough)
         return []
 
 
@@ -151,13 +192,6 @@ class CameraSource(VideoSource):
         is_address = isinstance(location, str) and urls.scheme_of(location) in urls.CAMERA_SCHEMES
         return [cls(shown(location), settings)] if is_device or is_address else []
 
-    def open(self) -> "Demuxer":
-        from streampipe.decode.opening import open_device, open_url
-
-        if isinstance(self.location, str):
-            return open_url(self.label, self.location, transport=self.settings.transport)
-        return open_device(self.label, self.location)
-
 
 class WebStream(VideoSource):
     """A web address that names no file."""
@@ -168,11 +202,6 @@ class WebStream(VideoSource):
     def recognise(cls, settings: Source) -> Sequence[ResolvedSource]:
         is_web = isinstance(settings.location, str) and urls.scheme_of(settings.location) in urls.WEB_SCHEMES
         return [cls(shown(settings.location), settings)] if is_web else []
-
-    def open(self) -> "Demuxer":
-        from streampipe.decode.opening import open_url
-
-        return open_url(self.label, self.location)
 
 
 class PipeStream(VideoSource):
@@ -190,8 +219,8 @@ class PipeStream(VideoSource):
     def reconnects(self) -> bool:
         return False
 
-    def open(self) -> "Demuxer":
-        from streampipe.decode.opening import open_file
-        from streampipe.sources.pipes import open_pipe
+    def open_contents(self) -> Any:
+        from streampipe.decode.container import explained
+        from streampipe.sources.pipes import open_pipe, readable
 
-        return open_file(self.label, open_pipe(self.label, self.location))
+        return explained(self.label, lambda: readable(self.label, open_pipe(self.label, self.location)))

@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 from pathlib import Path
+from typing import Any
 
 from streampipe.errors import OutputError, SourceError
 from streampipe.storage import files
@@ -20,15 +21,20 @@ def _digest(*values: object) -> str:
     return hashlib.sha256(repr(values).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
+def states_of(paths: tuple[Path, ...]) -> list[Any]:
+    """A change of content always changes ``st_ctime``."""
+    return [(os.path.abspath(path), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths]
+
+
 class CacheFolder:
     def __init__(self, folder: Path, most_bytes: float) -> None:
         self.most_bytes = most_bytes
         self._folder = folder
         files.make_folder(folder / "digests")
 
-    def pack_for(self, paths: tuple[Path, ...], *settings: object) -> Path:
+    def pack_for(self, paths: tuple[Path, ...], states: list[Any], *settings: object) -> Path:
         """Where the frames belong that these settings make of these files' contents."""
-        return self._folder / (_digest(self._content(paths), *settings) + _SUFFIX)
+        return self._folder / (_digest(self._content(paths, states), *settings) + _SUFFIX)
 
     @staticmethod
     def open(pack: Path) -> PackReader | None:
@@ -42,9 +48,8 @@ class CacheFolder:
             os.utime(pack / MANIFEST)  # when it was last used
         return reader
 
-    def _content(self, paths: tuple[Path, ...]) -> str:
-        """Hashed once for each state of the files. A change of content always changes ``st_ctime``."""
-        states = [(os.path.abspath(path), (s := path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for path in paths]
+    def _content(self, paths: tuple[Path, ...], states: list[Any]) -> str:
+        """Hashed once for each state of the files."""
         known = self._folder / "digests" / _digest(states)
         with contextlib.suppress(OSError):
             return known.read_text()

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageOps
 
 import streampipe
-from streampipe.decode import images
+from streampipe.decode.images import jpeg
 from tests.sources.file.test_damage import until_error
 from tests.support import RAW, error, missing, play
 from tools.clips import number_in, numbered
@@ -19,8 +19,8 @@ PICTURE = Image.fromarray(numbered(5, 97, 131))
 @pytest.fixture(params=["libturbojpeg", "opencv"])
 def jpeg_reader(request, monkeypatch):
     if request.param == "opencv":
-        monkeypatch.setattr(images, "turbojpeg", lambda: None)
-    elif images.turbojpeg() is None:
+        monkeypatch.setattr(jpeg, "turbojpeg", lambda: None)
+    elif jpeg.turbojpeg() is None:
         missing("libturbojpeg")
     return request.param
 

@@ -12,8 +12,7 @@ from torchvision.transforms import v2
 
 import streampipe
 from streampipe.options.pipeline import Options
-from streampipe.sources.file.planner import Planner
-from streampipe.sources.file.shards import RoundRobinShard, cut_video
+from streampipe.sources.file.shards import RoundRobinShard
 from streampipe.sources.resolve import resolve
 from tests.sources.file.test_decoding import FRAMES, are_exact, kind  # noqa: F401
 from tests.support import RAW, play
@@ -24,11 +23,10 @@ from tools.clips import number_in, numbered
 def test_the_parts_of_a_file_give_exactly_its_frames(kind, options):  # noqa: F811
     path, reference = kind
     (entry,) = resolve(path, Options(**options))
-    whole, video = [(frame.index, frame.time_s) for frame in play(path, **options)[0]], entry.open()
-    planner = Planner(video, options.get("fps"), options.get("start", 0), options.get("end"))
+    whole = [(frame.index, frame.time_s) for frame in play(path, **options)[0]]
     for parts in (
         [RoundRobinShard(i, 3) for i in range(3)],
-        cut_video(video, planner, options.get("start", 0), lambda frames, _: frames >= 20),
+        entry.cut(Options(**options), [0], lambda frames, _: frames >= 20) or [None],
     ):
         frames = [frame for part in parts for frame in play([dataclasses.replace(entry, shard=part)], **options)[0]]
         assert sorted((frame.index, frame.time_s) for frame in frames) == whole and are_exact(frames, reference)

@@ -13,7 +13,7 @@ import torch
 from torchvision.utils import save_image
 
 import streampipe
-from streampipe.decode.images import turbojpeg
+from streampipe.decode.images.jpeg import turbojpeg
 from tools.benchmarks import peers
 from tools.benchmarks.timing import check_same, ffmpeg, header, race, row, run_parts, table
 from tools.benchmarks.video import frames_of, ours

@@ -77,13 +77,16 @@ class Camera:
 
     def _open(self) -> Demuxer | None:
         """None if it turns out to be a file, which a playlist then takes over."""
-        source, state, video = self._source, self._state, self._source.open()
-        state.ever_connected |= not source.is_camera  # Watching how its packets arrive takes a while.
-        self._is_known_live = self._is_known_live or source.is_live(video, self._clock)
+        source, state = self._source, self._state
         if self._is_known_live:
-            return video
+            return source.open()
+        opened = source.open_video_or_image()
+        state.ever_connected |= not source.is_camera  # Watching how its packets arrive takes a while.
+        if isinstance(opened, Demuxer) and source.is_live(opened, self._clock):
+            self._is_known_live = True
+            return opened
         state.live, state.timed = False, self._context.options.realtime
-        self._context.registry.enqueue(state, partial(source.read_opened, video), apart=True)
+        self._context.registry.enqueue(state, partial(source.read_opened, opened), apart=True)
         return None
 
     def _arrivals(self, video: Demuxer) -> Iterator[TimedPacket]:

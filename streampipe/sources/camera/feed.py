@@ -64,7 +64,7 @@ class LiveFeed:
         self._last_arrival_s = arrival_s
         time_s = self.timeline.place(pts_s)
         if not state.shed_level:
-            self.rate.follow([time_s])
+            self.rate.follow(time_s)
         state.interval_s = max(self.rate.interval_s, 1 / self._fps if self._fps else 0)
         reason = (
             "sampled"

@@ -1,156 +1,149 @@
-"""Consecutive GOPs of one file, which one decoder works through."""
+"""Consecutive GOPs of one file, which one decoder works through as the planner said."""
 
 import heapq
+import math
 from functools import partial
 
 from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import CodecTemplate
-from streampipe.decode.decoder import Decoded, Decoder
+from streampipe.decode.decoder import Decoded
 from streampipe.decode.skipping import SkipPolicy
 from streampipe.runtime.channel import Channel
-from streampipe.runtime.state import SourceState
 from streampipe.sources.file.gops import Gop, GopPacket
+from streampipe.sources.file.job import FileJob
+from streampipe.sources.file.plain_task import PlainTask
 from streampipe.sources.file.planner import GopPlan
 from streampipe.sources.file.redecoding import Redecoder
+from streampipe.sources.file.safety import Doubt
 from streampipe.sources.file.strategy import Strategy
 from streampipe.sources.file.workers import DecodeWorker
 
-DAMAGED = "damaged or cut short"
 _PACKETS_AHEAD = 256
 # At full speed small frames are passed on several at a time, to share the cost of waking the caller.
-# Large ones go singly, while they are still in the cache, unless the codec's own threads made them.
+# Large ones go singly, while they are still in the CPU's cache, unless the codec's own threads made them.
 _CHUNK, _CHUNK_S = 32, 0.003
 _MOST_HELD = 96  # frames that a decoder could be holding back: 16 for reordering, and a chunk
+_HIDDEN = -1  # the index of a packet that an edit list hides
 
 
 class GopTask:
-    """Matches the frames that come out with the packets that went in, and accounts for those that never do."""
+    """Holds each frame that comes out against the prediction. At the first surprise it goes on the plain way.
 
-    def __init__(
-        self, template: CodecTemplate, state: SourceState, label: str, strategy: Strategy, redecoder: Redecoder | None
-    ) -> None:
+    So it never discards a frame, nor reports damage: an error or a missing frame is a surprise like any other.
+    """
+
+    def __init__(self, job: FileJob, strategy: Strategy, redecoder: Redecoder, next_index: int) -> None:
+        """The frames before ``next_index`` are other tasks'."""
         self.plans: Channel[GopPlan] = Channel(_PACKETS_AHEAD)
-        self._threads, self._ahead, self._redecoder = strategy.threads, strategy.ahead, redecoder
-        self._template, self._state, self._label = template, state, label
-        self._pending: list[tuple[int, GopPacket, Gop]] = []  # a heap, in display order
+        self._job, self._state, self._ledger = job, job.state, job.new_ledger()
+        self._strategy, self._redecoder, self._next_index = strategy, redecoder, next_index
+        self._expected: list[tuple[int, GopPacket, Gop]] = []  # a heap, by index
+        self._dropped: list[tuple[int, str]] = []  # a heap too; each is counted once a later frame has proved right
         self._decoded: list[Decoded] = []
-        self._skip_policy = SkipPolicy(state)
-        self._counting = False
-        self._forgiven_until = -1
-        self._phantoms = 0
+        self._skip_policy = SkipPolicy(job.state)
 
     def run(self, worker: DecodeWorker) -> None:
-        decoder = worker.decoder
-        if not decoder or decoder.template is not self._template or decoder.threads != self._threads:
-            worker.decoder = decoder = None  # Its memory can then serve the next one.
-            worker.decoder = decoder = worker.context.decoders.make(self._template, self._threads, worker.number)
-        self._worker, self._decoder, self._meter = worker, decoder, worker.context.meter
-        decoder.errors = 0
+        job, threads, decoder = self._job, self._strategy.threads, worker.decoder
+        job.begin(self._ledger, worker)
+        if not (decoder and decoder.fresh and decoder.template is job.template and decoder.threads == threads):
+            del decoder
+            decoder = worker.new_decoder(job.template, threads)
+        self._worker, self._decoder = worker, decoder
+        try:
+            self._follow_plans()
+        except Doubt:
+            self._go_on_plainly()
+        self._ledger.is_done = True
+
+    def _go_on_plainly(self) -> None:
+        self._job.take_over(self._ledger)
+        self._worker.flush(self._strategy.ahead)
+        self._worker.decoder = None
+        for _ in self.plans:  # The reader sees the take-over, and closes this.
+            pass
+        PlainTask(self._job, self._ledger, self._next_index).run(self._worker)
+
+    def _follow_plans(self) -> None:
         for plan in self.plans:
             if plan.resumes:
                 self._drain()
-            self._counting = not plan.gop.exact
-            if plan.first:
-                self._forgiven_until = max((coded.order for coded in plan.packets), default=-1)
+            for index in plan.sampled:
+                heapq.heappush(self._dropped, (index, "sampled"))
             for coded in plan.packets:
-                worker.context.supervisor.check()
-                if not self._state.removed:
-                    self._feed(coded, plan, decoder)
-            if plan.lead_in:
-                decoder.errors = 0
+                self._worker.context.supervisor.check()
+                if not (self._state.removed or self._ledger.is_cancelled):
+                    self._feed(coded, plan)
         self._drain()
+        self._count_dropped(before=math.inf)
 
-    def _feed(self, coded: GopPacket, plan: GopPlan, decoder: Decoder) -> None:
-        may_skip = (
-            self._state.timed
-            or self._state.shed_level
-            or self._skip_policy.skipping
-            or coded.info.leading
-            or coded.info.key
-        )
-        if may_skip and (reason := self._skip_policy.refuses(coded.info, *self._lateness(coded, plan))):
-            if self._skip_policy.skipping:
+    def _feed(self, coded: GopPacket, plan: GopPlan) -> None:
+        state, policy, info = self._state, self._skip_policy, coded.info
+        may_skip = state.timed or state.shed_level or policy.skipping or info.leading or info.key
+        if may_skip and (reason := policy.refuses(info, *self._lateness(coded, plan))):
+            if policy.skipping:
                 self._drain()
-            self._meter.drop(self._state, reason, coded.wanted)
+            if coded.wanted:
+                heapq.heappush(self._dropped, (coded.index, reason))
             return
-        if coded.order >= 0:
-            heapq.heappush(self._pending, (coded.order, coded, plan.gop))
+        if coded.index != _HIDDEN:
+            heapq.heappush(self._expected, (coded.index, coded, plan.gop))
         # A frame carries its packet's pts. Where frames are matched by counting, only clean keyframes are sure.
-        coded.packet.pts = coded.order if plan.gop.exact or coded.info.entry is EntryPoint.CLEAN else None
-        coded.packet.dts = None
+        is_sure = plan.gop.exact or info.entry is EntryPoint.CLEAN or coded.index == _HIDDEN
+        coded.packet.pts, coded.packet.dts = coded.index if is_sure else None, None
         frames = self._decoded
-        frames += decoder.feed(coded.packet, plan.gop.preamble)
+        frames += self._decoder.feed(coded.packet, plan.gop.preamble)
         held_s = frames[-1].started_s + frames[-1].work_s - frames[0].started_s if frames else 0
-        if frames and (self._state.timed or len(frames) >= _CHUNK or held_s > _CHUNK_S * decoder.threads):
+        if frames and (state.timed or len(frames) >= _CHUNK or held_s > _CHUNK_S * self._decoder.threads):
             self._match()
-        while len(self._pending) > _MOST_HELD + decoder.threads:
-            self._give_up(heapq.heappop(self._pending)[1])
+        if len(self._expected) > _MOST_HELD + self._decoder.threads:
+            raise Doubt("frames do not come out")
 
     def _lateness(self, coded: GopPacket, plan: GopPlan) -> tuple[str | None, bool]:
         """Whether a paced frame is past a ``drop`` budget, and whether the next keyframe is due already."""
-        epoch_s, dropping_s = self._worker.queue.epoch_s, self._worker.context.policy.limits.before_decoding_s("drop")
-        if epoch_s is None or not dropping_s or coded.order < 0:
+        context, epoch_s = self._worker.context, self._worker.queue.epoch_s
+        dropping_s = context.policy.limits.before_decoding_s("drop")
+        if epoch_s is None or not dropping_s or coded.index == _HIDDEN:
             return None, False
-        clock_s = self._meter.clock.now() - epoch_s
+        clock_s = context.clock.now() - epoch_s
         return "budget" if clock_s - coded.time_s > min(dropping_s) else None, clock_s >= plan.next_key_s
 
     def _drain(self) -> None:
         self._decoded += self._decoder.drain()
         self._match()
-        while self._pending:
-            self._give_up(heapq.heappop(self._pending)[1])
-        if self._decoder.errors:
-            self._damaged()
+        if self._expected:
+            raise Doubt("a frame is missing")
 
     def _match(self) -> None:
-        pending, frames, self._decoded = self._pending, self._decoded, []
+        frames, self._decoded = self._decoded, []
+        if self._decoder.errors:
+            raise Doubt("the decoder met an error")
+        if self._decoder.has_deinterlaced:  # which takes the frames on both sides
+            raise Doubt("it is interlaced")
         for decoded in frames:
-            if pending and decoded.token != pending[0][0] and decoded.token is not None:
-                if any(order == decoded.token for order, *_ in pending):
-                    while pending[0][0] != decoded.token:
-                        self._give_up(heapq.heappop(pending)[1])
-                elif not self._counting:
-                    continue
-            if pending:
-                self._pass_on(*heapq.heappop(pending)[1:], decoded)
-        self._worker.flush(self._ahead)
+            if decoded.token == _HIDDEN:
+                continue
+            if not self._expected or decoded.damaged:
+                raise Doubt("a frame is not as predicted")
+            _, coded, gop = heapq.heappop(self._expected)
+            if decoded.token != coded.index and (gop.exact or decoded.token is not None):
+                raise Doubt("frames come in another order")
+            self._pass_on(coded, gop, decoded)
+        self._worker.flush(self._strategy.ahead)
 
     def _pass_on(self, coded: GopPacket, gop: Gop, decoded: Decoded) -> None:
-        state, index = self._state, coded.index - self._phantoms
+        state, worker = self._state, self._worker
         state.decoders[self._decoder.name] += 1
-        if decoded.damaged and not self._is_lead_in(coded):
-            self._damaged()
-        if coded.wanted and not (state.shed_level and self._skip_policy.thins(coded.info)):
+        if coded.wanted and state.shed_level and self._skip_policy.thins(coded.info):
+            heapq.heappush(self._dropped, (coded.index, "degraded"))
+        elif coded.wanted and not self._ledger.is_cancelled:
+            self._next_index = coded.index + 1
+            self._count_dropped(before=coded.index)
             picture = self._decoder.picture(decoded)
-            if (
-                self._redecoder
-                and self._worker.is_too_large_to_keep(picture)
-                and self._stands_alone(coded, gop, decoded)
-            ):
-                picture.decode_again = partial(self._redecoder.picture, gop, coded.order)
-            self._worker.emit(state, index, coded.time_s, picture, decoded.started_s, decoded.work_s)
-        else:
-            reason = "degraded" if coded.wanted else None
-            self._worker.emitter.skip(state, index, decoded.started_s, decoded.work_s, reason)
+            if worker.is_too_large_to_keep(picture) and gop.exact and not coded.info.leading:
+                picture.decode_again = partial(self._redecoder.picture, gop, coded.index)
+            worker.context.meter.read(state)
+            return worker.emit(state, coded.index, coded.time_s, picture, decoded.started_s, decoded.work_s)
+        worker.emitter.skip(state, coded.index, decoded.started_s, decoded.work_s, None)
 
-    def _stands_alone(self, coded: GopPacket, gop: Gop, decoded: Decoded) -> bool:
-        """Whether the packets of its own GOP are sure to give this frame again."""
-        is_whole = not (self._decoder.errors or decoded.damaged or gop.suspect)
-        return is_whole and gop.exact and gop.entry is not EntryPoint.NONE and not coded.info.leading
-
-    def _give_up(self, coded: GopPacket) -> None:
-        """A packet made no frame. Without any error, in some codecs and at a file's start, it never held one."""
-        if self._is_lead_in(coded):
-            return
-        if not self._decoder.errors and (coded.order <= self._forgiven_until or not self._template.one_frame_a_packet):
-            self._phantoms += 1
-            self._meter.read(self._state, -coded.wanted)
-        else:
-            self._meter.drop(self._state, "corrupt", coded.wanted)
-            self._damaged()
-
-    def _is_lead_in(self, coded: GopPacket) -> bool:
-        return not coded.wanted and coded.time_s < self._worker.context.options.start
-
-    def _damaged(self) -> None:
-        self._meter.fail(self._state, f"{self._label}: {DAMAGED}")
+    def _count_dropped(self, before: float) -> None:
+        while self._dropped and self._dropped[0][0] < before:
+            self._job.drop(self._ledger, heapq.heappop(self._dropped)[1])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streampipe.decode.bitstream import EntryPoint, PacketInfo
-from streampipe.decode.container import Demuxer
+from streampipe.decode.container import CodecTemplate, Demuxer
 
 # A longer GOP is cut into pieces, so that memory does not grow with the keyframe gap.
 _MOST_PACKETS = 1024
@@ -17,22 +17,24 @@ _RESTART_S = 1.0  # Reordering never takes a timestamp back further.
 class GopPacket:
     """One packet, and the frame that it stands for."""
 
-    packet: Any
+    packet: Any  # Its own pts is overwritten when it is decoded, to know its frame by.
     info: PacketInfo
-    pts_s: float | None
-    order: int = -1  # in display order; -1 if it shows no frame
-    index: int = -1
+    pts_s: float | None  # or its DTS, where it has no PTS
+    is_ours: bool = True  # False in another process's share
+    # The planner's prediction:
+    index: int = -1  # -1 if it shows no frame
     time_s: float = 0.0
     wanted: bool = False
 
 
 @dataclass(eq=False)
 class Gop:
-    packets: list[GopPacket]
-    preamble: bytes
+    packets: list[GopPacket]  # in decoding order
+    template: CodecTemplate
+    preamble: bytes  # the parameter sets that a decoder needs to begin here
     entry: EntryPoint
-    packets_before: int
     nbytes: int = 0
+    opens_file: bool = False
     suspect: bool = False  # There are signs that packets were lost in it.
     after_loss: bool = False  # or just before it
     shown: list[GopPacket] = field(default_factory=list)  # the packets with a frame, in display order
@@ -44,39 +46,42 @@ class Gop:
 
 
 def _sort(gop: Gop, video: Demuxer) -> Gop:
-    """Fill in ``shown`` and ``exact``, and mark the leading frames."""
-    key = gop.packets[0]
+    """Fill in ``shown`` and ``exact``."""
+    video.check_unchanged()
     shown = [coded for coded in gop.packets if coded.info.picture and not coded.packet.is_discard]
-    stamps = [coded.packet.pts if coded.pts_s is not None else None for coded in shown]
-    times_s = [coded.pts_s for coded in shown]
-    stamped = None not in stamps and len(set(stamps)) == len(stamps)
-    # Raw streams copied into a container get timestamps that rise in decoding order, B-frames or not.
-    gop.exact = not video.reorder_depth or (stamped and stamps != sorted(stamps))  # type: ignore[type-var]
-    if stamped and gop.exact:
+    stamps: list[Any] = [coded.packet.pts for coded in shown] if video.has_pts else [None]
+    if None in stamps:
+        gop.exact = not (video.reorder_depth or video.bitstream.may_reorder)
+    else:  # Raw streams copied into a container get timestamps that rise in decoding order, B-frames or not.
+        gop.exact = not video.reorder_depth or (len(set(stamps)) == len(stamps) and stamps != sorted(stamps))
+    if gop.exact and None not in stamps:
         shown.sort(key=lambda coded: coded.packet.pts)
-        if key.info.key and gop.entry is not EntryPoint.CLEAN and key.packet.pts is not None and video.codec != "hevc":
-            for coded in shown:
-                coded.info = coded.info._replace(leading=coded.packet.pts < key.packet.pts)
     elif not gop.exact:
+        times_s: list[Any] = [coded.pts_s for coded in shown]
         shown.sort(key=lambda coded: not coded.info.leading)
         for coded in shown:
             coded.info = coded.info._replace(droppable=False)
-        if gop.entry is EntryPoint.OPEN and video.codec != "hevc":  # Only HEVC's headers say which frames lead.
-            gop.entry = EntryPoint.NONE
-    if None not in times_s:  # Some containers time packets, not frames: the nth frame shown has the nth time.
-        for coded, time_s in zip(shown, sorted(times_s), strict=True):  # type: ignore[type-var]
-            coded.pts_s = time_s
+        if None not in times_s:  # The nth frame that is shown has the nth time.
+            for coded, time_s in zip(shown, sorted(times_s), strict=True):
+                coded.pts_s = time_s
     gop.shown = shown
     return gop
 
 
 def read_gops(video: Demuxer) -> Iterator[Gop]:
+    """From where the demuxer stands to the file's end, through any recordings that are joined on."""
+    yield from _read_stream(video)
+    while video.go_to_joined():
+        yield from _read_stream(video)
+
+
+def _read_stream(video: Demuxer) -> Iterator[Gop]:
     gop: Gop | None = None
-    latest_s, reconfigured, by_dts = float("-inf"), False, video.format in ("avi", "mpeg")
+    latest_s, reconfigured = float("-inf"), False
     video.bitstream.finds_gaps = video.format not in ("mov", "matroska")  # These show losses in other ways.
-    for number, packet in enumerate(iter(video.read, None)):
+    for packet in iter(video.read, None):
         info = video.bitstream.classify(packet)
-        pts_s = video.pts_s(packet.dts if packet.pts is None or by_dts else packet.pts)
+        pts_s = video.pts_s(packet.dts if packet.pts is None else packet.pts)
         # Decoders are made with the first configuration, so after a second one only a running decoder will do.
         reconfigured = reconfigured or (video.format != "mpegts" and packet.has_sidedata("new_extradata"))
         is_latest = pts_s is None or pts_s > latest_s
@@ -89,7 +94,7 @@ def read_gops(video: Demuxer) -> Iterator[Gop]:
                 gop.suspect |= video.skipped_bytes
                 yield _sort(gop, video)
             entry = EntryPoint.NONE if reconfigured or video.interlaced else info.entry
-            gop = Gop([], video.bitstream.preamble(), entry, number, after_loss=video.skipped_bytes)
+            gop = Gop([], video.template, video.bitstream.preamble(), entry, after_loss=video.skipped_bytes)
             latest_s, is_latest = float("-inf"), True
         gop.packets.append(GopPacket(packet, info, pts_s))
         gop.nbytes += packet.size

@@ -1,60 +1,75 @@
 """Reads a video file's packets, and hands its GOPs to the decoding threads."""
 
+import contextlib
 import dataclasses
-from pathlib import Path
+from collections import deque
 
-from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.container import Demuxer
-from streampipe.errors import SourceError
 from streampipe.sources.base import ResolvedSource
-from streampipe.sources.file.gop_task import DAMAGED, GopTask
-from streampipe.sources.file.planner import GopPlan, Planner, PlanState
+from streampipe.sources.file.gop_task import GopTask
+from streampipe.sources.file.job import FileJob
+from streampipe.sources.file.plain_task import PlainTask
+from streampipe.sources.file.planner import GopPlan, Planner
 from streampipe.sources.file.playlist import Turn
 from streampipe.sources.file.redecoding import Redecoder
+from streampipe.sources.file.safety import Doubt, why_plain
 from streampipe.sources.file.seeking import seek_to_start
 from streampipe.sources.file.strategy import SHORTEST_TASK, choose_strategy
-from streampipe.sources.file.truncation import frames_cut_off, goes_on_as_another
 
 
-class FileReader:
+def read_file(source: ResolvedSource, video: Demuxer, turn: Turn) -> None:
+    """It closes the video, or has a task do so."""
+    job, options = FileJob(source, video, turn), turn.context.options
+    turn.state.expected = 0 if source.shard or options.start or options.end else video.stream.frames
+    if not why_plain(video):
+        with contextlib.closing(video):
+            _PlannedReader(job, turn).read()
+    elif source.shard and not source.shard.takes_whole_files:
+        video.close()
+    else:
+        turn.submit(PlainTask(job, job.new_ledger(), 0, video))
+
+
+class _PlannedReader:
     """A task is a few GOPs while the file is being split. Once it is not, the rest of the file is one task."""
 
-    def __init__(self, source: ResolvedSource, video: Demuxer, turn: Turn) -> None:
-        self._source, self._video, self._turn = source, video, turn
-        self._context, self._state = turn.context, turn.state
-        self._redecoder = Redecoder(video.template, turn.context.options.color_matrix)
+    def __init__(self, job: FileJob, turn: Turn) -> None:
+        self._job, self._turn = job, turn
+        self._redecoder = Redecoder(job.template, job.context.options.color_matrix)
         self._task: GopTask | None = None
         self._task_packets = 0
         self._splitting = self._is_first_task = True
+        self._next_index = 0  # Tasks have been given the frames before this one.
+        self._sampled: deque[int] = deque()  # the frames from there on that ``fps`` passes over
 
     def read(self) -> None:
-        context, state, options, video = self._context, self._state, self._context.options, self._video
-        fps = self._source.settings.fps
-        planner = Planner(video, fps, options.start, options.end)
-        if self._source.shard:
-            self._source.shard.begin(video, planner, options.start)
-        else:
-            seek_to_start(video, planner.progress, options.start)
-            state.expected = 0 if options.start or options.end else video.stream.frames
+        job = self._job
         try:
-            for plan in planner.plans():
-                context.supervisor.check()
-                if state.removed:
-                    break
-                state.interval_s = max(planner.progress.rate.interval_s, 1 / fps if fps else 0)
-                context.meter.read(state, plan.read)
-                context.meter.drop(state, "sampled", plan.sampled)
-                self._count_lost(plan.lost)
-                if plan.packets:
-                    self._add(plan)
+            self._follow_planner()
+        except Doubt:
+            self._end_task()
+            self._turn.submit(PlainTask(job, job.new_ledger(), self._next_index))
+        else:
+            job.drop(job.new_ledger(), "sampled", len(self._sampled))
         finally:
             self._end_task()
-        if planner.reached_end:
-            self._check_end(video, planner.progress)
+
+    def _follow_planner(self) -> None:
+        job = self._job
+        planner = Planner(job.video, job.selection, job.shard)
+        (job.shard.begin if job.shard else seek_to_start)(planner)
+        planner.first_gops = []
+        for plan in planner.plans():
+            job.context.supervisor.check()
+            if job.state.removed or job.is_taken_over:
+                return
+            job.state.interval_s = planner.counter.interval_s
+            self._sampled += plan.sampled
+            if plan.packets:
+                self._add(plan)
 
     def _add(self, plan: GopPlan) -> None:
-        can_cut = self._splitting and plan.gop.entry is not EntryPoint.NONE and self._video.bitstream.splittable
-        if self._task and can_cut and self._task_packets >= SHORTEST_TASK:
+        if self._task and self._splitting and self._task_packets >= SHORTEST_TASK:
             plan = self._cut_before(plan)
         if not self._task:
             self._begin_task(plan)
@@ -73,51 +88,33 @@ class FileReader:
         return dataclasses.replace(plan, packets=[coded for coded in plan.packets if not coded.info.leading])
 
     def _begin_task(self, plan: GopPlan) -> None:
-        context, video = self._context, self._video
+        job, context = self._job, self._job.context
         strategy = choose_strategy(
-            video,
+            job.video,
             plan,
             cores=context.cores,
             workers=context.decoders.workers,
-            paced_among=context.policy.limits.sharing if self._state.timed else 0,
+            paced_among=context.paced_among(job.state),
             is_only_task=self._turn.is_last and self._is_first_task,
         )
         self._splitting = strategy.why_not_split is None
-        if plan.packets[0].info.key:
-            video.note_keyframe(plan.packets[0].packet, plan.gop.preamble)
-        redecoder = self._redecoder if video.bitstream.splittable else None
-        self._task = GopTask(video.template, self._state, self._source.label, strategy, redecoder)
+        job.video.note_keyframe(plan.gop.packets[0].packet, plan.gop.preamble)
+        self._task = GopTask(job, strategy, self._redecoder, self._next_index)
         self._task_packets, self._is_first_task = 0, False
         context.supervisor.watch(self._task.plans)
         self._turn.submit(self._task)
 
     def _put(self, plan: GopPlan) -> None:
+        """With it go the sampled frames before its last wanted one, so that each task has a run of indices."""
         assert self._task is not None
-        self._task.plans.put(plan, len(plan.packets))
+        self._next_index = max([self._next_index, *(coded.index + 1 for coded in plan.packets if coded.wanted)])
+        sampled = []
+        while self._sampled and self._sampled[0] < self._next_index:
+            sampled.append(self._sampled.popleft())
+        self._task.plans.put(dataclasses.replace(plan, sampled=sampled), len(plan.packets))
         self._task_packets += len(plan.packets)
 
     def _end_task(self) -> None:
         if self._task:
             self._task.plans.close()
         self._task = None
-
-    def _count_lost(self, frames: int) -> None:
-        if frames:
-            self._context.meter.drop(self._state, "corrupt", frames)
-            self._context.meter.fail(self._state, f"{self._source.label}: {DAMAGED}")
-
-    def _check_end(self, video: Demuxer, progress: PlanState) -> None:
-        label, path = self._source.label, self._source.location
-        is_file = isinstance(path, Path) and path.is_file()
-        if is_file and (missing := frames_cut_off(video, path, progress)):
-            self._context.meter.read(self._state, missing)
-            self._count_lost(missing)
-        if video.read_error:
-            raise SourceError(f"{label}: {DAMAGED} ({video.read_error})")
-        if is_file and goes_on_as_another(video, path):
-            raise SourceError(
-                f"{label}: a recording with other stream numbers is joined on after {progress.index:,} frames; "
-                "join them with `ffmpeg -f concat`"
-            )
-        if not progress.index:
-            raise SourceError(f"{label}: holds no frames")

@@ -2,29 +2,30 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from streampipe.decode.container import CodecTemplate, Demuxer
 from streampipe.decode.decoder import Decoder
 from streampipe.errors import SourceError
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
-from streampipe.sources.file.gops import Gop, GopPacket
+from streampipe.sources.file.gops import Gop
+from streampipe.sources.file.numbering import Selection
+from streampipe.sources.file.plain import PlainDecoding, PlainFrame
 from streampipe.sources.file.planner import Planner
-from streampipe.sources.file.seeking import seek_to_start
+from streampipe.sources.file.safety import why_plain
 
 _RECENT = 8  # pictures kept, for the threads that save a batch's frames slightly out of order
 
 
-def _decode(
-    template: CodecTemplate, color_matrix: str | None, packets: Iterable[tuple[GopPacket, bytes]]
-) -> Iterator[tuple[int | None, Picture]]:
-    """Each picture with its place in display order. Each packet comes with its GOP's parameter sets."""
+def _decode(template: CodecTemplate, color_matrix: str | None, gop: Gop) -> Iterator[tuple[int | None, Picture]]:
+    """Each of a GOP's pictures with its index, but for the leading ones."""
     decoder = Decoder(template, 1, color_matrix, Clock())
-    for coded, preamble in packets:
-        coded.packet.pts, coded.packet.dts = coded.order, None
-        yield from ((decoded.token, decoder.picture(decoded)) for decoded in decoder.feed(coded.packet, preamble))
-    yield from ((decoded.token, decoder.picture(decoded)) for decoded in decoder.drain())
+    for coded in gop.packets:
+        if not coded.info.leading:
+            coded.packet.pts, coded.packet.dts = coded.index, None
+            yield from ((each.token, decoder.picture(each)) for each in decoder.feed(coded.packet, gop.preamble))
+    yield from ((each.token, decoder.picture(each)) for each in decoder.drain())
 
 
 class Redecoder:
@@ -37,32 +38,29 @@ class Redecoder:
         self._pictures: Iterator[tuple[int | None, Picture]] = iter(())
         self._recent: OrderedDict[int | None, Picture] = OrderedDict()
 
-    def picture(self, gop: Gop, order: int) -> Picture:
+    def picture(self, gop: Gop, index: int) -> Picture:
         with self._lock:
-            if order not in self._recent and not (gop is self._gop and self._advance_to(order)):
-                packets = ((coded, gop.preamble) for coded in gop.packets if not coded.info.leading)
-                self._gop, self._pictures = gop, _decode(self._template, self._color_matrix, packets)
-                if not self._advance_to(order):
+            if index not in self._recent and not (gop is self._gop and self._advance_to(index)):
+                self._gop, self._pictures = gop, _decode(self._template, self._color_matrix, gop)
+                if not self._advance_to(index):
                     raise SourceError("a frame could not be decoded a second time")
-            return self._recent[order]
+            return self._recent[index]
 
-    def _advance_to(self, order: int) -> bool:
+    def _advance_to(self, index: int) -> bool:
         for found, picture in self._pictures:
             self._recent[found] = picture
             if len(self._recent) > _RECENT:
                 self._recent.popitem(last=False)
-            if found == order:
+            if found == index:
                 return True
         return False
 
 
-def decode_at(video: Demuxer, time_s: float, color_matrix: str | None) -> Picture:
-    """The frame of a file at this video time."""
-    planner = Planner(video, None, time_s, time_s + 1e-5)
-    seek_to_start(video, planner.progress, time_s)
-    packets = [(coded, plan.gop.preamble) for plan in planner.plans() for coded in plan.packets]
-    wanted = {coded.order for coded, _ in packets if coded.wanted}
-    for order, picture in _decode(video.template, color_matrix, packets):
-        if order in wanted:
-            return picture
+def decode_at(video: Demuxer, index: int, color_matrix: str | None) -> Picture:
+    is_predictable, planner = not why_plain(video), Planner(video, Selection(first=index, stop=index + 1))
+    if is_predictable:
+        planner.go_to_sure_point(index)
+    for found in PlainDecoding(planner, lambda template: Decoder(template, 1, color_matrix, Clock())):
+        if isinstance(found, PlainFrame) and found.index == index:
+            return found.decoder.picture(found.decoded)
     raise SourceError(f"{video.label}: has changed since its frames were cached")

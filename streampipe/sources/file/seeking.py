@@ -1,49 +1,47 @@
 """Jumping ahead in a file without losing count of its frames."""
 
-from typing import Any
-
 from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import Demuxer
 from streampipe.sources.file.gops import read_gops
-from streampipe.sources.file.planner import PlanState
+from streampipe.sources.file.planner import Planner
+from streampipe.sources.file.safety import Doubt, check_gop
 
-# Reading packets without decoding them gives exact frame numbers and is quick, but not for ever.
-_MOST_BYTES_READ_THROUGH = 256 << 20
 _LEAD_S = 2.0  # An open GOP's first frames need the GOP before it.
-_UNSAFE_GROUPS = 2  # With intra refresh, the picture is whole only a GOP after decoding began.
+_CHUNK_HEADER_BYTES = {"mov": 0, "avi": 8}  # An index entry points this far before its packet.
 
 
-def seek_to_start(video: Demuxer, progress: PlanState, start_s: float) -> None:
-    """Go to a keyframe before ``start_s``, where the container has an index; the planner skips what remains.
+def seek_to_start(planner: Planner) -> None:
+    """Go to a keyframe before the start, where the container lists every frame, so those passed over can be counted.
 
-    MP4 and AVI index every frame, so the frames passed over can be counted. In a large Matroska file they are
-    worked out from the frame rate.
+    Other files are read up to it without decoding. Raises ``Doubt`` if the index does not hold what it promised.
     """
-    complete = video.format in ("mov", "avi") and video.stream.frames > 0
-    large = video.format == "matroska" and (video.container.size or 0) > _MOST_BYTES_READ_THROUGH
-    if start_s <= _LEAD_S or not (complete or large) or not video.container.size:
+    video, gops, start_s = planner.video, planner.first_gops, planner.counter.selection.start_s
+    if start_s <= _LEAD_S or video.format not in _CHUNK_HEADER_BYTES or not gops:
         return
-    first = next((gop for gop in read_gops(video) if gop.shown), None)
-    zero_s = first.shown[0].pts_s if first else None
-    if zero_s is None:
-        video.seek(0)
+    try:
+        for gop in gops:
+            check_gop(gop, video, gops[0].template)
+    except Doubt:
         return
-    key: Any
-    target = int((zero_s + start_s - _LEAD_S) / video.time_base_s)
-    for _ in range(_UNSAFE_GROUPS + 1):
-        video.seek(target)
-        if (key := video.read()) is None:
-            progress.index = video.stream.frames
-            return
-        video.unread([key])
-        if video.bitstream.classify(key).entry is not EntryPoint.NONE:
-            break
-        target = min(stamp for stamp in (key.pts, key.dts) if stamp is not None) - 1
-    if complete:
-        entries = video.stream.index_entries
-        before = [entries[i] for i in range(max(entries.search_timestamp(key.dts, any_frame=True), 0))]
-        passed = sum(not entry.is_discard and entry.size > 0 for entry in before)
-    else:
-        passed = round((key.pts * video.time_base_s - zero_s) / video.declared_interval_s)
-    if passed > 0:
-        progress.skip(passed, zero_s)
+    shown = [coded for gop in gops for coded in gop.shown if not (gop.opens_file and coded.info.leading)]
+    if not shown or (zero_s := shown[0].pts_s) is None:
+        return
+
+    target, entries = int((zero_s + start_s - _LEAD_S) / video.time_base_s), video.stream.index_entries
+    read, header = sum(len(gop.packets) for gop in gops), _CHUNK_HEADER_BYTES[video.format]
+    passed = [entries[i] for i in range(read, entries.search_timestamp(target) + 1)]
+    if sum(entry.is_keyframe for entry in passed) < 2:  # What was read to measure the rate reaches nearly that far.
+        return
+    if any(entry.is_discard or not entry.size for entry in passed):  # An edit list cuts here.
+        return
+    if entries[read - 1].pos + header != gops[-1].packets[-1].packet.pos:  # The index does not list what was read.
+        return
+    places = {entry.pos + header: i for i, entry in enumerate(passed)}
+    if len(places) < len(passed):  # An edit list shows something twice.
+        return
+
+    key = video.read() if video.seek(target) else None
+    if key is None or key.pos not in places or video.bitstream.classify(key).entry is EntryPoint.NONE:
+        raise Doubt("its index is wrong")
+    video.unread([key])
+    planner.counter.skip(len(shown) + places[key.pos], zero_s)
+    planner.gops = read_gops(video)

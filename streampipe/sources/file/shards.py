@@ -1,18 +1,19 @@
-"""One process's share of a source. The shares of a source give each of its frames exactly once."""
+"""One process's share of a source. The shards of a source give each of its frames exactly once."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import count
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import av
-
 from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import Demuxer
-from streampipe.errors import SourceError
-from streampipe.sources.file.gops import Gop
-from streampipe.sources.file.planner import Planner, PlanState
+from streampipe.decode.container import Demuxer, new_packet
+from streampipe.sources.file.gops import Gop, read_gops
+from streampipe.sources.file.numbering import FrameCounter, Selection
+from streampipe.sources.file.planner import Planner
+from streampipe.sources.file.safety import Doubt, why_plain
 from streampipe.sources.file.seeking import seek_to_start
 
 _BLOCK_FRAMES = 24
@@ -20,98 +21,114 @@ _BLOCK_FRAMES = 24
 
 @dataclass(frozen=True)
 class RoundRobinShard:
-    """Blocks dealt out in turn. It needs no planning, as each process reads all packets and decodes only its own."""
+    """Blocks of GOPs dealt out in turn. It needs no planning, as each process reads all packets and decodes its own."""
 
     number: int
     of: int
 
+    @property
+    def takes_whole_files(self) -> bool:
+        """A file that cannot be split is all one block, the first."""
+        return self.number % self.of == 0
+
     def pick(self, items: Sequence[Any]) -> Any:
         return items[self.number % self.of :: self.of]
 
-    def begin(self, video: Demuxer, planner: Planner, start_s: float) -> None:
-        seek_to_start(video, planner.progress, start_s)
-        block = frames = 0
+    def narrow(self, selection: Selection) -> Selection:
+        return selection
 
-        def share(gop: Gop, _progress: PlanState) -> bool:
-            nonlocal block, frames
+    def deal(self, gops: Iterator[Gop]) -> Iterator[Gop]:
+        """Leading frames go with the GOP before, which they depend on."""
+        block, frames, was_ours = 0, 0, self.takes_whole_files
+        for gop in gops:
             if gop.entry is not EntryPoint.NONE and frames >= _BLOCK_FRAMES:
                 block, frames = block + 1, 0
-            frames += len(gop.shown)
-            return block % self.of == self.number % self.of
+            is_ours = block % self.of == self.number % self.of
+            for coded in gop.packets:
+                coded.is_ours = was_ours if coded.info.leading else is_ours
+            frames, was_ours = frames + len(gop.shown), is_ours
+            yield gop
 
-        planner.share = share
+    def begin(self, planner: Planner) -> None:
+        """Blocks are counted from the file's start, so it does not seek."""
 
 
 @dataclass(frozen=True)
 class _Bookmark:
-    progress: PlanState
+    """A keyframe, and how reading stood before its GOP."""
+
+    counter: FrameCounter
     preamble: bytes
-    packets_before: int
-    position: int | None
-    stamp: int | None
+    position: int
+    stamp: int
 
 
 @dataclass(frozen=True)
 class RangeShard:
-    """A run of images, or of GOPs that ``cut_video`` found."""
+    """Consecutive images, or a video's frames from one keyframe's index up to another's."""
 
     first: int
-    stop: int
-    bookmark: _Bookmark | None = None
+    stop: float
+    bookmark: Any = field(default=None, repr=False)  # a ``_Bookmark``; for images, a file's number and first index
+
+    takes_whole_files = True
 
     def pick(self, items: Sequence[Any]) -> Any:
-        return items[self.first : self.stop]
+        return items[self.first : int(self.stop)]
 
-    def begin(self, video: Demuxer, planner: Planner, start_s: float) -> None:
-        if self.bookmark is None:
-            seek_to_start(video, planner.progress, start_s)
-        else:
-            planner.progress = copy.deepcopy(self.bookmark.progress)
-            _go_to(video, self.bookmark)
-        gops = count(self.first)
-        # The GOP after the last is still read, for the frames that lead it.
-        planner.share = lambda _group, _progress: None if (number := next(gops)) > self.stop else number < self.stop
+    def narrow(self, selection: Selection) -> Selection:
+        return dataclasses.replace(selection, first=self.first, stop=self.stop)
+
+    def deal(self, gops: Iterator[Gop]) -> Iterator[Gop]:
+        return gops
+
+    def begin(self, planner: Planner) -> None:
+        """Without a bookmark, the packets before its first frame are read through."""
+        video, bookmark = planner.video, self.bookmark
+        if bookmark is None:
+            return seek_to_start(planner)
+        if bookmark.preamble:
+            video.bitstream.classify(new_packet(bookmark.preamble))
+        if video.format == "mpegts":
+            has_moved = video.seek(bookmark.position, by_bytes=True)
+        else:  # A little early, as containers index by different timestamps.
+            has_moved = video.seek(bookmark.stamp - round(1 / video.time_base_s))
+        for packet in iter(video.read, None) if has_moved else ():
+            if (packet.pos, _stamp(packet)) == (bookmark.position, bookmark.stamp):
+                video.unread([packet])
+                selection, planner.counter = planner.counter.selection, copy.deepcopy(bookmark.counter)
+                planner.counter.selection, planner.gops = selection, read_gops(video)
+                return
+        raise Doubt("its index is wrong")
 
 
-def _go_to(video: Demuxer, bookmark: _Bookmark) -> None:
-    """Formats with no dependable way to seek are read through."""
-    if bookmark.preamble:
-        video.bitstream.classify(av.Packet(bookmark.preamble))
-    by_position = bookmark.position is not None and video.format in ("mov", "matroska", "avi", "mpegts")
-    if by_position and video.format == "mpegts":
-        video.seek(bookmark.position or 0, by_bytes=True)
-    elif by_position:  # A little early, as containers index by different timestamps.
-        video.seek((bookmark.stamp or 0) - round(1 / video.time_base_s))
-    for number, packet in enumerate(iter(video.read, None)):
-        if packet.pos == bookmark.position if by_position else number == bookmark.packets_before:
-            return video.unread([packet])
-    raise SourceError(f"{video.label}: changed while it was read, or its index is wrong")
+def _stamp(packet: Any) -> int | None:
+    return packet.dts if packet.pts is None else packet.pts
 
 
-def cut_video(
-    video: Demuxer, planner: Planner, start_s: float, is_enough: Callable[[int, int], bool]
-) -> list[RangeShard]:
-    """Read all packets, decoding none. A slice ends at the first safe keyframe after ``is_enough(frames, bytes)``."""
-    seek_to_start(video, planner.progress, start_s)
+def cut_video(video: Demuxer, selection: Selection, is_enough: Callable[[int, int], bool]) -> list[RangeShard]:
+    """Read all packets, decoding none. A shard ends at the first safe keyframe after ``is_enough(frames, bytes)``."""
+    if why_plain(video):
+        return []
+    planner = Planner(video, selection)
     starts: list[tuple[int, _Bookmark | None]] = [(0, None)]
-    gops = frames = nbytes = 0
-
-    def note(gop: Gop, progress: PlanState) -> bool:
-        nonlocal gops, frames, nbytes
-        if gop.entry is not EntryPoint.NONE and is_enough(frames, nbytes):
-            key = gop.packets[0].packet
-            stamp = key.dts if key.pts is None or video.format == "avi" else key.pts
-            starts.append((gops, _Bookmark(copy.deepcopy(progress), gop.preamble, gop.packets_before, key.pos, stamp)))
-            frames = nbytes = 0
-        gops += 1
-        if (progress.timeline.last_s or 0) >= start_s:
-            frames, nbytes = frames + len(gop.shown), nbytes + gop.nbytes
-        return True
-
-    planner.share = note
-    for _ in planner.plans():
-        pass
-    return [
-        RangeShard(first, stop, bookmark)
-        for (first, bookmark), stop in zip(starts, [*(first for first, _ in starts[1:]), gops], strict=True)
-    ]
+    frames, nbytes, has_begun = 0, 0, not selection.start_s
+    with contextlib.suppress(Doubt):  # The last shard then has all the rest.
+        seek_to_start(planner)
+        before = copy.deepcopy(planner.counter)
+        for plan in planner.numbered():
+            gop, key = plan.gop, plan.gop.packets[0].packet
+            own = [coded.index for coded in gop.shown if not coded.info.leading]
+            if own and frames and is_enough(frames, nbytes):
+                can_seek = video.format in ("mov", "matroska", "avi", "mpegts") and None not in (key.pos, _stamp(key))
+                starts.append(
+                    (own[0], _Bookmark(before, gop.preamble, key.pos, _stamp(key) or 0) if can_seek else None)
+                )
+                frames = nbytes = 0
+            if has_begun:
+                frames, nbytes = frames + len(gop.shown), nbytes + gop.nbytes
+            has_begun = (planner.counter.timeline.last_s or 0) >= selection.start_s
+            if is_enough(frames, nbytes):
+                before = copy.deepcopy(planner.counter)
+    stops = [*(first for first, _ in starts[1:]), math.inf]
+    return [RangeShard(first, stop, bookmark) for (first, bookmark), stop in zip(starts, stops, strict=True)]

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from streampipe.batch.queues import READ_AHEAD_BYTES
-from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.container import Demuxer
 from streampipe.sources.file.planner import GopPlan
 
@@ -25,29 +24,36 @@ class Strategy(NamedTuple):
         return f"{decoder}, as {self.why_not_split}"
 
 
+def _spare_frames(video: Demuxer) -> int:
+    return min(max(_SPARE_PIXELS // max(video.pixels, 1), 2), _SPARE_FRAMES)
+
+
+def one_decoder(video: Demuxer, why: str, cores: int, paced_among: int) -> Strategy:
+    """``paced_among`` counts the sources that share the cores with a paced file."""
+    if cores == 1:
+        threads, ahead = 1, SHORTEST_TASK + _spare_frames(video)
+    elif paced_among:
+        threads, ahead = max(cores // paced_among, 1), max(_spare_frames(video), 4)
+    else:  # Frame threads often wait for each other, so it takes more of them than cores to fill the cores.
+        threads, ahead = cores + (1 if video.pixels > _LARGE_PIXELS else 3), _spare_frames(video)
+    return Strategy(why, min(threads, _MOST_FRAME_THREADS), ahead)
+
+
 def choose_strategy(
-    video: Demuxer, plan: GopPlan, *, cores: int, workers: int, paced_among: int = 0, is_only_task: bool
+    video: Demuxer, plan: GopPlan, *, cores: int, workers: int, paced_among: int, is_only_task: bool
 ) -> Strategy:
-    """For the file from this GOP on. ``paced_among`` counts the sources that share the cores with a paced file."""
-    is_large = video.pixels > _LARGE_PIXELS
+    """For a file that is being planned, from this GOP on."""
+    is_large = video.pixels > _LARGE_PIXELS and workers <= _FEW_CORES
     # A reason not to split, and whether it holds.
     reasons = {
         "there is one core": cores == 1,
         "it is paced": paced_among > 0,
-        "there is one keyframe": is_only_task and plan.next_entry is None,
-        "its keyframes are not safe to split at": plan.next_entry is EntryPoint.NONE
-        or (plan.next_entry is not None and not video.bitstream.splittable),
+        "there is one keyframe": is_only_task and plan.is_last,
         # Threads stay busy if each can hold two thirds of a GOP of 4:2:0 frames.
         "its keyframes are far apart": plan.wanted * video.pixels > READ_AHEAD_BYTES,
         # A few frame threads are then nearly as fast, in a fraction of the memory.
-        "its pictures are large": is_large and workers <= _FEW_CORES and plan.wanted > _SPARE_FRAMES // 2,
+        "its pictures are large": is_large and plan.wanted > _SPARE_FRAMES // 2,
     }
-    why_not_split = next((reason for reason, holds in reasons.items() if holds), None)
-    spare = min(max(_SPARE_PIXELS // max(video.pixels, 1), 2), _SPARE_FRAMES)
-    if why_not_split is None or cores == 1:
-        threads, ahead = 1, max(plan.wanted, SHORTEST_TASK) + spare // 2
-    elif paced_among:
-        threads, ahead = max(cores // paced_among, 1), max(spare, 4)
-    else:  # Frame threads often wait for each other, so it takes more of them than cores to fill the cores.
-        threads, ahead = cores + (1 if is_large else 3), spare
-    return Strategy(why_not_split, min(threads, _MOST_FRAME_THREADS), ahead)
+    if why := next((reason for reason, holds in reasons.items() if holds), None):
+        return one_decoder(video, why, cores, paced_among)
+    return Strategy(None, 1, max(plan.wanted, SHORTEST_TASK) + _spare_frames(video) // 2)

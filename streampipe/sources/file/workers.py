@@ -12,6 +12,7 @@ from streampipe.runtime.threads import DECODER_PATIENCE_S
 from streampipe.sources.context import SourceContext
 
 if TYPE_CHECKING:
+    from streampipe.decode.container import CodecTemplate
     from streampipe.decode.decoder import Decoder
 
 # Past this, a batch's frames keep their compressed data in place of their full-size pictures.
@@ -33,6 +34,11 @@ class DecodeWorker:
         self.emitter = context.new_emitter(self._put)
         self._read_ahead = queue.new_read_ahead()
         self._most_frames = 1
+
+    def new_decoder(self, template: "CodecTemplate", threads: int) -> "Decoder":
+        self.decoder = None  # Its memory can then serve the next one.
+        self.decoder = self.context.decoders.make(template, threads, self.number)
+        return self.decoder
 
     def is_too_large_to_keep(self, picture: Picture) -> bool:
         return picture.nbytes * self.context.options.batch_size > _PICTURE_BYTES_PER_BATCH

@@ -83,11 +83,12 @@ def test_a_video_past_the_size_limit_is_refused_by_its_header(tmp_path):
 
 @pytest.mark.parametrize("frames", [20, 300])
 @pytest.mark.parametrize("programme", [{}, {"mpegts_pmt_start_pid": "200", "mpegts_service_id": "7"}])
-def test_a_joined_transport_stream_with_other_numbers_is_not_lost_in_silence(clip, tmp_path, frames, programme):
+def test_a_joined_transport_stream_with_other_numbers_plays_through(clip, tmp_path, frames, programme):
     parts = clip("a.ts", frames), clip("b.ts", 40, muxer={"mpegts_start_pid": "300", **programme})
     (path := tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
-    delivered, message, _ = until_error(path)
-    assert numbers(delivered) == list(range(frames)) and f"is joined on after {frames} frames" in message
+    delivered, _ = play(path)
+    assert numbers(delivered) == [*range(frames), *range(40)]
+    assert [frame.time_s for frame in delivered] == pytest.approx([i / 30 for i in range(frames + 40)], abs=0.001)
 
 
 def test_a_longer_video_or_sound_beside_the_first_is_no_join(clip, tmp_path):

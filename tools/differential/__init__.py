@@ -1,0 +1,1 @@
+"""Generated files, read in every way, against the ffmpeg program: python -m tools.differential [COUNT] [FIRST_SEED]"""

@@ -1,0 +1,160 @@
+"""The two rules: the full pass is what the ffmpeg program gives, and every other way of reading agrees with it."""
+
+import contextlib
+import dataclasses
+import io
+import random
+import re
+import shutil
+import subprocess
+import zlib
+from typing import NamedTuple
+
+import av
+import numpy as np
+
+import streampipe
+from streampipe.options.pipeline import Options
+from streampipe.sources.file.shards import RoundRobinShard
+from streampipe.sources.resolve import resolve
+from tools.differential.files import SIZE, Unusable, draw_file
+
+_TENSORS = {"size": SIZE, "fit": "stretch", "dtype": "uint8", "layout": "hwc", "batch_size": 32}
+_LEVELS_APART = 10  # One wrong bit of a picture's bar code is 16 levels over its strip.
+
+
+class Pass(NamedTuple):
+    frames: list  # index, time_s and a checksum of the pixels
+    pictures: list
+    dropped: dict
+    error: str | None
+
+
+def read(source, **options):
+    frames, pictures, error = [], [], None
+    with streampipe.Pipeline(source, **_TENSORS, **options) as pipe:
+        try:
+            for batch in pipe:
+                pictures += list(batch.tensor.numpy())
+                frames += [(frame.index, round(frame.time_s, 6)) for frame in batch.frames]
+        except streampipe.SourceError as raised:
+            error = str(raised)
+    (state,) = pipe.source_states
+    assert state.read == len(frames) + state.dropped.total() and "stopped" not in state.dropped, state
+    frames = [(*frame, zlib.crc32(picture)) for frame, picture in zip(frames, pictures, strict=True)]
+    return Pass(frames, pictures, dict(state.dropped), error)
+
+
+def by_ffmpeg(path, is_interlaced):
+    """Pictures, their times, and whether it complained."""
+    filters = "showinfo=checksum=0," + "yadif=deint=interlaced," * is_interlaced + f"scale={SIZE[1]}:{SIZE[0]}"
+    command = ["ffmpeg", "-nostdin", "-nostats", "-v", "level+info", "-threads", "1", "-i", path, "-an", "-vf", filters]
+    command += ["-fps_mode", "passthrough", "-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
+    done = subprocess.run(command, capture_output=True, timeout=120)
+    log = done.stderr.decode(errors="replace")
+    times_s = [float(time_s) for time_s in re.findall(r"pts_time:(-?[\d.e+-]+)", log)]
+    complaints = [line for line in log.splitlines() if "[error]" in line and "monoton" not in line]
+    if done.returncode or not times_s:
+        raise Unusable(log[-200:])
+    return np.frombuffer(done.stdout, np.uint8).reshape(-1, *SIZE, 3), np.array(times_s), bool(complaints)
+
+
+def by_pyav(path):
+    """The times from a plain loop over the FFmpeg that we decode with, which is another version than the program's."""
+    times_s = []
+    with contextlib.suppress(av.error.FFmpegError, IndexError), av.open(str(path)) as container:
+        if container.streams.video[0].codec_context is not None:
+            for packet in container.demux(video=0):
+                with contextlib.suppress(av.error.FFmpegError):
+                    times_s += [frame.time for frame in packet.decode()]
+    return times_s
+
+
+def check_against_ffmpeg(sample, whole):
+    """Returns False where the two versions of FFmpeg disagree with each other. The one that we use then counts."""
+    parts = sample.parts or [sample.path]
+    truths = [by_ffmpeg(part, sample.is_interlaced) for part in parts]
+    pictures, count = np.concatenate([truth[0] for truth in truths]), sum(len(by_pyav(part)) for part in parts)
+    if not count:
+        raise Unusable("PyAV's FFmpeg cannot read it")
+    assert len(whole.frames) == count, f"{len(whole.frames)} frames, where one decoder gives {count}; {whole.error}"
+    assert whole.frames[0][:2] == (0, 0) or whole.error, f"it begins at {whole.frames[0]}"
+    if count != len(pictures):
+        return False
+    has_complaints = any(truth[2] for truth in truths)
+    assert sample.may_be_damaged or has_complaints or not whole.error, f"a healthy file: {whole.error}"
+    if not (has_complaints or whole.error):
+        apart = np.abs(np.array(whole.pictures, np.int16) - pictures)
+        worst = max(apart[:, : SIZE[0] // 5].mean(axis=(1, 2, 3)).max(), apart.mean(axis=(1, 2, 3)).max())
+        assert worst < _LEVELS_APART, f"a picture is {worst:.1f} levels from ffmpeg's"
+    ours_s, theirs_s = np.array([frame[1] for frame in whole.frames]), truths[0][1] - truths[0][1][0]
+    assert (np.diff(ours_s) > 0).all(), "time does not rise"
+    if len(parts) == 1 and len(theirs_s) == count and (np.diff(theirs_s) >= 0).all() and not has_complaints:
+        is_first = np.diff(theirs_s, prepend=-1) > 0  # of those that share a timestamp
+        worst_s = np.abs(ours_s - theirs_s)[is_first].max()
+        assert worst_s < 0.002, f"a time is {worst_s:.3f} s from ffmpeg's"
+    return True
+
+
+def _in_shards(sample, shards, options):
+    (source,) = resolve(sample.path, Options(**options))
+    passes = [read([dataclasses.replace(source, shard=shard)], **options) for shard in shards]
+    return sorted(frame for each in passes for frame in each.frames), [each.error for each in passes if each.error]
+
+
+def check_ways_agree(draws, sample, whole):
+    length_s, path = whole.frames[-1][1], sample.path
+    options = {"workers": draws.choice([1, 2, 3, 5])}
+    if draws.random() < 0.6:
+        options["start"] = round(draws.uniform(0, length_s), 2) + 0.0037
+    if draws.random() < 0.3:
+        options["end"] = options.get("start", 0.0037) + round(draws.uniform(0.1, length_s + 0.1), 2)
+    if draws.random() < 0.5:
+        options["fps"] = draws.choice([0.5, 2, 3.3, 7])
+    in_range = [frame for frame in whole.frames if options.get("start", 0) <= frame[1] < options.get("end", np.inf)]
+    part = read(path, **options)
+    assert whole.error or not part.error, f"{options}: {part.error}"
+    if "fps" in options:
+        assert set(part.frames) <= set(in_range) and part.frames[:1] == in_range[:1], f"{options}: other frames"
+        assert len(part.frames) + part.dropped.get("sampled", 0) == len(in_range) or whole.error, f"{options}: counts"
+    else:
+        assert part.frames == in_range, f"{options}: {len(part.frames)} frames of {len(in_range)}, or other ones"
+
+    way = draws.choice(["dataset", "dataset", "ray", "ray", "cache", "object"])
+    if way == "dataset":
+        frames, errors = _in_shards(sample, [RoundRobinShard(number, 3) for number in range(3)], options)
+    elif way == "ray":
+        (source,), enough = resolve(path, Options(**options)), draws.choice([20, 60])
+        shards = source.cut(Options(**options), [0], lambda frames, _: frames >= enough)
+        frames, errors = _in_shards(sample, shards or [None], options)
+    elif way == "cache":
+        first, second = (read(path, cache=path.with_name("cache"), **options) for _ in range(2))
+        assert first.frames == second.frames, f"{options}: the cache gives other frames than the pass that filled it"
+        # A frame of over 8 bits is rounded twice.
+        assert all(np.abs(a.astype(int) - b).max() <= 1 for a, b in zip(second.pictures, part.pictures, strict=True))
+        frames = [(*ours[:2], theirs[2]) for ours, theirs in zip(second.frames, part.frames, strict=True)]
+        errors = [second.error] * bool(second.error)
+    elif path.suffix in (".mp4", ".mov", ".mkv", ".avi", ".ts", ".webm"):  # Others are known by their suffixes.
+        other = read(io.BytesIO(path.read_bytes()), **options)
+        frames, errors = other.frames, [other.error] * bool(other.error)
+    else:
+        return
+    assert frames == part.frames, f"{options}, {way}: {len(frames)} frames of {len(part.frames)}, or other ones"
+    assert whole.error or not errors, f"{options}, {way}: {errors}"
+
+
+def check_seed(seed, folder):
+    """The sample that this seed draws, and whether the program could judge it. An AssertionError tells its story."""
+    draws = random.Random(seed)
+    while True:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        with contextlib.suppress(Unusable):
+            sample = draw_file(draws, folder)
+            try:
+                is_judged = check_against_ffmpeg(sample, whole := read(sample.path, workers=2))
+                for _ in range(2):
+                    check_ways_agree(draws, sample, whole)
+            except AssertionError as error:
+                raise AssertionError(f"seed {seed}, {sample.path.name}: {error}\n    {sample.story}") from error
+            return sample, is_judged
