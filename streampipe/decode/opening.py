@@ -19,6 +19,7 @@ from streampipe.decode.container import (
     open_container,
 )
 from streampipe.decode.shared_file import SharedFile
+from streampipe.decode.web import Transfer, spooled
 from streampipe.errors import SourceError
 from streampipe.options import urls
 
@@ -99,7 +100,7 @@ def _open_url(origin: Origin, url: str, options: dict[str, str]) -> Demuxer:
             return video
         video.close()
     # This MP4's index is at its end, and the server cannot go there and back. So it is read from a copy.
-    return _open_seekable(origin, SharedFile(urls.download(url, WEB_STALL_S)))
+    return _open_seekable(origin, spooled(Transfer(url)))
 
 
 def open_file(origin: Origin, file: Any) -> Demuxer:
@@ -126,4 +127,4 @@ def open_url(origin: Origin, url: str, *, transport: str | None = None, is_file:
 
 
 def download(label: str, url: str) -> SharedFile:
-    return explained(label, lambda: SharedFile(urls.download(urls.for_ffmpeg(url), WEB_STALL_S)))
+    return explained(label, lambda: spooled(Transfer(url)))

@@ -1,18 +1,12 @@
 """Camera URLs: the form that FFmpeg is given, and the form that may be shown."""
 
-import base64
-import errno
 import re
-import shutil
-import tempfile
-from typing import IO, Any
-from urllib.parse import quote, unquote_to_bytes
+from urllib.parse import quote
 
 CAMERA_SCHEMES = ("rtsp", "rtsps", "rtmp", "rtmps", "rtp", "udp", "tcp")
 WEB_SCHEMES = ("http", "https")
 
 _URL = re.compile(r"([a-z][a-z0-9+.-]+)://(.*)", re.IGNORECASE | re.DOTALL)
-_URL_MARKS = "%/:?#[]@!$&'()*+,;="
 _SECRET_FIELD = re.compile(r"(pass|pwd|token|key|secret|auth|sig)(\w*[=:])[^/]*", re.IGNORECASE)
 _RANDOM_WORD = re.compile(r"(?=[\w-]*[A-Za-z])(?=[\w-]*\d)[\w-]{16,}(?![\w-]*\.\w{2,4}$)")
 
@@ -21,7 +15,7 @@ def scheme_of(text: str) -> str | None:
     return match[1].lower() if (match := _URL.fullmatch(text)) else None
 
 
-def _split(url: str) -> tuple[str, str, str]:
+def split(url: str) -> tuple[str, str, str]:
     """Scheme, credentials and the rest. People paste passwords unescaped, so the last ``@`` ends them."""
     scheme, _, rest = url.partition("://")
     query = re.search(r"/[^@?]*\?[\w.-]+=", rest)
@@ -36,7 +30,7 @@ def escape(credential: str) -> str:
 
 def for_ffmpeg(url: str) -> str:
     """With the user name and password escaped, unless they are already."""
-    scheme, credentials, rest = _split(url)
+    scheme, credentials, rest = split(url)
     if not credentials or re.match(r"[^:/]*(:\d+)?/", credentials):  # The "@" is part of the path.
         return scheme + url[len(scheme) :]
     escaped = not re.search(r"%(?![0-9A-Fa-f]{2})|[@#?/ ]", credentials)
@@ -44,46 +38,16 @@ def for_ffmpeg(url: str) -> str:
 
 
 def has_password(url: str) -> bool:
-    return bool(_split(url)[1])
+    return bool(split(url)[1])
 
 
 def path_of(url: str) -> str:
-    return re.split(r"[?#]", _split(url)[2])[0].partition("/")[2]
+    return re.split(r"[?#]", split(url)[2])[0].partition("/")[2]
 
 
 def redacted(url: str) -> str:
     """Without credentials or query, and with whatever in the path looks like a secret starred out."""
-    scheme, _, rest = _split(url)
+    scheme, _, rest = split(url)
     host, path = re.split(r"[/?#]", rest)[0], path_of(url)
     path = _RANDOM_WORD.sub("***", _SECRET_FIELD.sub(r"\1\2***", path))
     return f"{scheme}://{host}/{path}" if path else f"{scheme}://{host}"
-
-
-def fetch(url: str, timeout_s: float) -> Any:
-    """An open HTTP response. The credentials must be escaped."""
-    from urllib.request import Request, urlopen
-
-    scheme, credentials, rest = _split(url)
-    request = Request(f"{scheme}://{quote(rest, safe=_URL_MARKS)}")
-    if credentials:
-        login = base64.b64encode(unquote_to_bytes(credentials)).decode()
-        request.add_unredirected_header("Authorization", f"Basic {login}")
-    return urlopen(request, timeout=timeout_s)
-
-
-def download(url: str, timeout_s: float) -> IO[bytes]:
-    """Into a file that goes when it is closed."""
-    from http.client import HTTPException
-
-    with fetch(url, timeout_s) as response:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        try:
-            shutil.copyfileobj(response, file)
-            is_whole = not response.length  # what is left of its Content-Length
-        except (HTTPException, ConnectionError):
-            is_whole = False
-    if not is_whole:
-        file.close()
-        raise OSError(errno.EIO, "the transfer was cut short")
-    file.seek(0)
-    return file

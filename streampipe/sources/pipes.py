@@ -1,9 +1,7 @@
 """Standard input and named pipes, and telling a file that is piped in from a camera."""
 
 import os
-import shutil
 import sys
-import tempfile
 from collections import deque
 from pathlib import Path
 from typing import IO, Any
@@ -11,6 +9,7 @@ from typing import IO, Any
 from streampipe.decode.container import Demuxer
 from streampipe.decode.images.signatures import HEAD_BYTES, is_surely_image
 from streampipe.decode.shared_file import SharedFile
+from streampipe.decode.web import spooled
 from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
 
@@ -46,14 +45,10 @@ def readable(label: str, file: Any) -> Any:
     while len(head) < HEAD_BYTES and (more := file.read(HEAD_BYTES - len(head))):
         head += more
     if not head:
-        raise SourceError(f"{label}: nothing was piped in")
+        raise SourceError(f"{label}: nothing came from it")
     pipe = _Pipe(file, head)
     has_index_last = head[4:8] == b"ftyp" and b"moov" not in head
-    if not (has_index_last or is_surely_image(head)):
-        return pipe
-    spool = tempfile.TemporaryFile()  # noqa: SIM115
-    shutil.copyfileobj(pipe, spool)
-    return SharedFile(spool)
+    return spooled(pipe) if has_index_last or is_surely_image(head) else pipe
 
 
 def looks_live(video: Demuxer, clock: Clock) -> bool:

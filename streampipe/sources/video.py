@@ -152,12 +152,22 @@ class VideoFile(VideoSource):
     def open_contents(self) -> Any:
         from streampipe.decode.container import explained
         from streampipe.decode.opening import download
+        from streampipe.decode.web import Transfer
         from streampipe.sources.pipes import readable
 
         if not isinstance(self.location, str):
             return explained(self.label, lambda: readable(self.label, self.location))
-        is_image = Path(urls.path_of(self.location)).suffix.lower() in IMAGE_SUFFIXES
-        return download(self.label, self.location) if is_image else None
+        if Path(urls.path_of(self.location)).suffix.lower() in IMAGE_SUFFIXES:
+            return download(self.label, self.location)
+        # FFmpeg can seek in a file that has a length. One without is read here, as FFmpeg would not see it break off.
+        try:
+            transfer = Transfer(self.location)
+        except OSError:  # FFmpeg knows more ways to log in, and otherwise says what is wrong.
+            return None
+        if transfer.has_length:
+            transfer.close()
+            return None
+        return explained(self.label, lambda: readable(self.label, transfer))
 
     def picture_at(self, index: int, options: Options) -> Picture:
         from streampipe.sources.file.redecoding import decode_at

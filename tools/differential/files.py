@@ -28,7 +28,7 @@ _OWN_OPTIONS = {
 }
 _HARDWARE = re.compile(r"nvenc|qsv|vaapi|v4l2m2m|omx|amf|vulkan|wrapped|vnull|a64|xface|webp")
 _USUAL = ["libx264"] * 8 + ["libx265"] * 4 + ["libvpx-vp9", "libsvtav1", "libvpx", "libxvid", "mpeg4", "mpeg2video"]
-_USUAL += ["mjpeg", "rawvideo"]
+_USUAL += ["mjpeg", "rawvideo", "libsvtav1", "libsvtav1"]
 _COMMON_MUXERS = ["mp4", "mp4", "mov", "matroska", "matroska", "mpegts", "mpegts", "avi", "avi", "flv", "webm", "nut"]
 _MUXERS = [
     *_COMMON_MUXERS,
@@ -78,7 +78,10 @@ class Sample:
 
 def ffmpeg(*arguments, data=None):
     command = ["ffmpeg", "-v", "error", "-y", *map(str, arguments)]
-    done = subprocess.run(command, input=data or b"", capture_output=True, timeout=120)
+    try:
+        done = subprocess.run(command, input=data or b"", capture_output=True, timeout=20)
+    except subprocess.TimeoutExpired:
+        raise Unusable from None
     if done.returncode:
         raise Unusable(done.stderr.decode(errors="replace")[-200:])
     return done.stdout.decode(errors="replace")
@@ -87,7 +90,7 @@ def ffmpeg(*arguments, data=None):
 @functools.cache
 def _program_encoders():
     names = re.findall(r"^ V\S{5} (\w\S*)", ffmpeg("-encoders"), re.MULTILINE)
-    return [name for name in names if not _HARDWARE.search(name)]
+    return [name for name in names if not _HARDWARE.search(name) and name != "libsvtav1"]  # Debian's can hang.
 
 
 @functools.cache
@@ -137,12 +140,15 @@ class _Recipe:
     def __init__(self, draws):
         self.by_pyav = draws.random() < 0.3
         available = _pyav_encoders() if self.by_pyav else _program_encoders()
-        is_usual = draws.random() < 0.7
+        is_usual = draws.random() < 0.6
         self.codec = draws.choice([name for name in _USUAL if name in available] if is_usual else available)
         formats = _pixel_formats(self.codec, self.by_pyav)
         self.pix_fmt = formats[0] if draws.random() < (0.75 if is_usual else 0.4) else draws.choice(formats)
         self.muxer = draws.choice(_COMMON_MUXERS if draws.random() < 0.75 else _MUXERS)
         self.muxer = _RAW[self.codec] if self.codec in _RAW and draws.random() < 0.15 else self.muxer
+        self.muxer = (
+            draws.choice(["avi", "mov", "matroska", "nut"]) if not is_usual and draws.random() < 0.7 else self.muxer
+        )
         self.options = _encoder_options(draws, self.codec, draws.choice([1, 7, 12, 12, 25, 25, 40, 300]))
         self.rate = draws.choice([25, 25, 30, 10])
         self.pictures = _pictures(_OWN_SIZES.get(self.codec, SIZE))
@@ -289,14 +295,14 @@ def _index_spoiled(draws, sample, recipe):
 
 
 _LATER = [_trimmed] * 3 + [_remuxed, _fragmented, _given_sound, _timestamps_repeated, _concatenated]
-_LATER += [_joined_end_to_end, _joined_late, _edited, _index_spoiled] * 2
+_LATER += [_joined_end_to_end, _joined_late, _edited] * 4 + [_index_spoiled] * 2
 
 
 def draw_file(draws, folder):
     """Raises Unusable for a codec that its container cannot hold, and the like."""
     recipe = _Recipe(draws)
     sample = Sample(recipe.encode(folder / "a"), [str(recipe)], is_interlaced="interlaced" in str(recipe.options))
-    for later in draws.sample(_LATER, draws.choice([0, 4, 4, 4])):
+    for later in draws.sample(_LATER, draws.choice([0, 6, 6, 6, 6])):
         try:
             later(draws, changed := Sample(**vars(sample) | {"story": [*sample.story, later.__name__]}), recipe)
         except Unusable:

@@ -1,11 +1,14 @@
 """Finding the segments that FFmpeg passed over in a finished HLS playlist, which it does without an error."""
 
+import contextlib
 import re
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 from urllib.parse import urljoin
 
-from streampipe.decode.container import WEB_STALL_S, Demuxer
+from streampipe.decode.container import Demuxer
+from streampipe.decode.web import Transfer
 from streampipe.options import urls
 from streampipe.sources.file.numbering import FrameCounter
 
@@ -18,21 +21,22 @@ def _beside(playlist: str, name: str) -> str:
     return urljoin(playlist, name) if is_web else str(Path(playlist).parent / name)
 
 
-def _read(place: str, count: int | None = None) -> bytes:
-    with urls.fetch(place, WEB_STALL_S) if urls.scheme_of(place) else open(place, "rb") as file:
-        return file.read(count)
+def _open(place: str) -> Any:
+    return contextlib.closing(Transfer(place) if urls.scheme_of(place) else open(place, "rb"))
 
 
 def _is_there(place: str) -> bool:
     try:
-        return bool(_read(place, 1))
+        with _open(place) as segment:
+            return bool(segment.read(1))
     except OSError:
         return False
 
 
 def _segments(playlist: str, bandwidth: str | None) -> list[tuple[float, str]]:
     """Each one's length and address, in the variant that was played."""
-    text = _read(playlist).decode(errors="replace")
+    with _open(playlist) as file:
+        text = b"".join(iter(file.read, b"")).decode(errors="replace")
     if variant := dict(_VARIANT.findall(text)).get(bandwidth):
         return _segments(_beside(playlist, variant), None)
     return [(float(length_s), _beside(playlist, name)) for length_s, name in _SEGMENT.findall(text)]

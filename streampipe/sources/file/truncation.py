@@ -6,7 +6,6 @@ from streampipe.sources.file.hls import missing_segments
 from streampipe.sources.file.numbering import FrameCounter
 
 DAMAGED = "damaged or cut short"
-_BROKEN_OFF = "damaged, or its transfer was cut short"
 _MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
 
 
@@ -42,7 +41,7 @@ def check_end(video: Demuxer, counter: FrameCounter) -> tuple[int, str | None]:
     video.check_unchanged()
     missing = _frames_cut_off(video, video.origin.file, counter) if video.origin.file else 0
     if video.read_error:
-        return missing, f"{DAMAGED if video.origin.file else _BROKEN_OFF} ({video.read_error})"
+        return missing, f"{DAMAGED} ({video.read_error})"
     if missing:
         return missing, DAMAGED
     if video.format == "hls" and (found := missing_segments(video, counter)):
