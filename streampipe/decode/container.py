@@ -210,15 +210,16 @@ class Demuxer:
         self.container.close()
 
     def _demux(self) -> Iterator[Any]:
-        index, errors, end = self.stream.index, 0, None
+        index, errors, block, end = self.stream.index, 0, None, 0
         watch_positions, reopen = self.format == "matroska", self.origin.reopen
         joins = JoinFinder(reopen, self.stream.id) if self.format == "mpegts" and reopen and self.size else None
         while errors < _MOST_READ_ERRORS:
             try:
                 for packet in self.container.demux() if watch_positions else self.container.demux(self.stream):
                     if watch_positions and packet.pos is not None:
-                        self.skipped_bytes |= end is not None and packet.pos - end > 256
-                        end = max(packet.pos, end or 0) if packet.pos < (end or 0) else packet.pos + packet.size
+                        self.skipped_bytes |= block is not None and packet.pos - end > 256
+                        # Laced packets share one block, and its position.
+                        block, end = packet.pos, (end if packet.pos == block else packet.pos) + packet.size
                     if packet.size and packet.stream_index == index:
                         if joins and (joined := joins.before(packet)):
                             self.joined = joined

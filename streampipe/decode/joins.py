@@ -6,7 +6,7 @@ from typing import Any
 
 import av
 
-_LEAST_JOINED_BYTES = 4096
+_LEAST_JOINED_BYTES = 5 * 188  # more than the tables and padding that lie between two frames
 _LOOK_BYTES = 16 << 20
 _LONGEST_STEP = 18_000  # 0.2 s, in the 90 kHz of a transport stream
 
@@ -26,16 +26,16 @@ class JoinFinder:
 
     def before(self, packet: Any) -> tuple[int, int] | None:
         """Where another stream takes over before this packet, and its PID; None if none does."""
-        if (position := packet.pos) is None or (dts := packet.dts) is None:
+        if (position := packet.pos) is None or (dts := packet.pts if packet.dts is None else packet.dts) is None:
             return None
-        joined = None if 0 <= dts - self._last_dts <= _LONGEST_STEP else self.up_to(position)
+        joined = None if 0 < dts - self._last_dts <= _LONGEST_STEP else self.up_to(position)
         self._first = position if self._first < 0 else self._first
         self._last, self._last_size, self._last_dts = position, packet.size, dts
         return joined
 
     def up_to(self, stop: float) -> tuple[int, int] | None:
         """The same, between the latest packet and a later position, such as the file's end."""
-        if self._last < 0 or stop - self._last < 1.2 * self._last_size + _LEAST_JOINED_BYTES:
+        if self._last < 0 or stop - self._last < 188 / 184 * self._last_size + _LEAST_JOINED_BYTES:
             return None
         later = self._video_ids(self._last, min(stop, self._last + _LOOK_BYTES))
         other = next((number for number in later if number != self._stream_id), None)

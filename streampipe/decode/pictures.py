@@ -60,6 +60,12 @@ def _nearest_readable(pixel_format: Any) -> str:
     return "yuv444p16le" if deep else "yuv422p" if pixel_format.chroma_width(2) == 1 else "yuv444p"
 
 
+def _samples(plane: Any, shape: tuple[int, ...], sample: Any) -> Any:
+    strides = abs(plane.line_size), shape[2] * sample.itemsize, sample.itemsize
+    rows = np.ndarray(shape, sample, plane, strides=strides)
+    return rows if plane.line_size >= 0 else rows[::-1].copy()  # stored bottom-up, as uncompressed RGB can be
+
+
 def _check_floats(frame: Any) -> None:
     """Converting would show whatever is above 1 as white."""
     if match := re.search(r"f(16|32)([lb])e$", frame.format.name):
@@ -68,8 +74,8 @@ def _check_floats(frame: Any) -> None:
             len(frame.format.components),
         )
         for plane in frame.planes:
-            shape = plane.height, plane.width * per_pixel // len(frame.planes)
-            if (largest := np.ndarray(shape, sample, plane, strides=(plane.line_size, sample.itemsize)).max()) > 1.02:
+            shape = plane.height, plane.width, per_pixel // len(frame.planes)
+            if (largest := _samples(plane, shape, sample).max()) > 1.02:
                 raise UnreadableFrame(f"its float samples go up to {largest:.4g}, and only 0 to 1 can be read")
 
 
@@ -94,15 +100,12 @@ class _FramePicture(Picture):
     @property
     def planes(self) -> tuple[Any, ...]:
         sample, planes = np.dtype(self.format.sample), self._frame.planes
-        if planes[0].line_size < 0:  # stored bottom-up, as uncompressed RGB is
-            return (np.ascontiguousarray(self._frame.to_ndarray()).reshape(self.format.shapes[0]),)
-        return tuple(
-            np.ndarray(shape, sample, plane, strides=(plane.line_size, shape[2] * sample.itemsize, sample.itemsize))
-            for plane, shape in zip(planes, self.format.shapes, strict=False)
-        )
+        return tuple(_samples(plane, shape, sample) for plane, shape in zip(planes, self.format.shapes, strict=False))
 
-    def memory(self) -> tuple[int, ...]:
-        return tuple([number for plane in self._frame.planes for number in (plane.buffer_ptr, plane.line_size)])
+    def memory(self) -> tuple[int, ...] | None:
+        """None for a bottom-up frame: versions of PyAV differ in which of its rows they give the address of."""
+        memory = tuple([number for plane in self._frame.planes for number in (plane.buffer_ptr, plane.line_size)])
+        return memory if memory[1] > 0 else None
 
 
 class PictureMaker:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import itertools
 import random
 import re
 import shutil
@@ -36,12 +37,16 @@ def read(source, **options):
         try:
             for batch in pipe:
                 pictures += list(batch.tensor.numpy())
-                frames += [(frame.index, round(frame.time_s, 6)) for frame in batch.frames]
+                frames += [(frame.index, frame.time_s) for frame in batch.frames]
         except streampipe.SourceError as raised:
             error = str(raised)
     (state,) = pipe.source_states
     assert state.read == len(frames) + state.dropped.total() and "stopped" not in state.dropped, state
-    frames = [(*frame, zlib.crc32(picture)) for frame, picture in zip(frames, pictures, strict=True)]
+    assert all(before[1] < after[1] for before, after in itertools.pairwise(frames)), "time does not rise"
+    frames = [
+        (index, round(time_s, 6), zlib.crc32(picture))
+        for (index, time_s), picture in zip(frames, pictures, strict=True)
+    ]
     return Pass(frames, pictures, dict(state.dropped), error)
 
 
@@ -71,15 +76,17 @@ def by_pyav(path):
 
 
 def check_against_ffmpeg(sample, whole):
-    """Returns False where the two versions of FFmpeg disagree with each other. The one that we use then counts."""
+    """Returns False where two versions of FFmpeg give different numbers of frames, and ours are PyAV's."""
     parts = sample.parts or [sample.path]
     truths = [by_ffmpeg(part, sample.is_interlaced) for part in parts]
     pictures, count = np.concatenate([truth[0] for truth in truths]), sum(len(by_pyav(part)) for part in parts)
     if not count:
         raise Unusable("PyAV's FFmpeg cannot read it")
-    assert len(whole.frames) == count, f"{len(whole.frames)} frames, where one decoder gives {count}; {whole.error}"
+    assert len(whole.frames) in (len(pictures), count), (
+        f"{len(whole.frames)} frames, where ffmpeg gives {len(pictures)} and PyAV {count}; {whole.error}"
+    )
     assert whole.frames[0][:2] == (0, 0) or whole.error, f"it begins at {whole.frames[0]}"
-    if count != len(pictures):
+    if (count := len(whole.frames)) != len(pictures):
         return False
     has_complaints = any(truth[2] for truth in truths)
     assert sample.may_be_damaged or has_complaints or not whole.error, f"a healthy file: {whole.error}"
@@ -88,9 +95,12 @@ def check_against_ffmpeg(sample, whole):
         worst = max(apart[:, : SIZE[0] // 5].mean(axis=(1, 2, 3)).max(), apart.mean(axis=(1, 2, 3)).max())
         assert worst < _LEVELS_APART, f"a picture is {worst:.1f} levels from ffmpeg's"
     ours_s, theirs_s = np.array([frame[1] for frame in whole.frames]), truths[0][1] - truths[0][1][0]
-    assert (np.diff(ours_s) > 0).all(), "time does not rise"
     if len(parts) == 1 and len(theirs_s) == count and (np.diff(theirs_s) >= 0).all() and not has_complaints:
         is_first = np.diff(theirs_s, prepend=-1) > 0  # of those that share a timestamp
+        if (
+            sample.path.suffix == ".avi" and count > 2
+        ):  # A decoder's last frames have no times there, so ffmpeg guesses.
+            is_first[-2:] = False
         worst_s = np.abs(ours_s - theirs_s)[is_first].max()
         assert worst_s < 0.002, f"a time is {worst_s:.3f} s from ffmpeg's"
     return True

@@ -218,7 +218,8 @@ def _given_sound(draws, sample, recipe):
 def _timestamps_repeated(draws, sample, recipe):
     if recipe.options.get("bf", "0") != "0" or re.search("bframes=[1-9]", str(recipe.options)):
         raise Unusable
-    _copied(sample, after=("-bsf:v", "setts=ts=TS-mod(TS\\,0.16/TB)"), suffix=".mkv")
+    _copied(sample, suffix=".mkv")  # for a known time base
+    _copied(sample, after=("-bsf:v", "setts=ts=TS-mod(TS\\,160)"))
 
 
 def _concatenated(draws, sample, recipe):

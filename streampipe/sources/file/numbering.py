@@ -41,10 +41,12 @@ class FrameCounter:
         self.selection, self.index = selection, 0
         self.pauses: list[tuple[float, float]] = []  # the times around each of the first few gaps between frames
         self.rate = Rate(video.declared_interval_s)
-        stamps_s = [coded.pts_s for gop in first_gops for coded in gop.shown if coded.pts_s is not None]
-        self.rate.measure(stamps_s)
-        self.timeline = Timeline(self.rate.interval_s, has_joins=video.has_joins)
-        self._is_stuck = len(stamps_s) > 8 and len(set(stamps_s)) == 1  # Timestamps that never move say nothing.
+        stamps_s = [coded.pts_s for gop in first_gops for coded in gop.shown]
+        known_s = [stamp_s for stamp_s in stamps_s if stamp_s is not None]
+        if len(known_s) == len(stamps_s):  # MPEG program streams stamp only some frames.
+            self.rate.measure(known_s)
+        self.timeline = Timeline(self.rate.typical_s, has_joins=video.has_joins)
+        self._is_stuck = len(known_s) > 8 and len(set(known_s)) == 1  # Timestamps that never move say nothing.
         self._sampler = Sampler(selection.fps)
         self._start_s, self._end_s = selection.start_s - _EPSILON_S, (selection.end_s or math.inf) - _EPSILON_S
 
