@@ -1,4 +1,5 @@
 import concurrent.futures
+import faulthandler
 import multiprocessing
 import os
 import re
@@ -18,6 +19,7 @@ KEPT = Path(tempfile.gettempdir()) / "streampipe-differential"
 def attempt(seed):
     """Its failure, if any, and what kind of file it was. A file that fails is kept."""
     warnings.simplefilter("ignore")
+    faulthandler.dump_traceback_later(120)  # shows where it hangs
     try:
         sample, is_judged = check_seed(seed, folder := KEPT / str(seed))
     except AssertionError as error:
