@@ -124,7 +124,8 @@ class Demuxer:
         self.time_base_s = float(self.stream.time_base or 1)
         self.has_pts = not container.format.flags & av.format.Flags.no_timestamps.value and self.format != "mpjpeg"
         self.has_joins = bool(container.format.flags & av.format.Flags.ts_discont.value)
-        rate = float(self.stream.guessed_rate or self.stream.average_rate or 0)
+        # In a stream too short to have an average, FFmpeg guesses the rate of fields.
+        rate = float((not stream.average_rate and context.framerate) or stream.guessed_rate or stream.average_rate or 0)
         self.declared_interval_s = 1 / rate if 0.001 < rate < 1000 else 1 / 25
         self.read_limit: ReadLimit = container.read_timeout or ReadLimit()
         if self.format == "hls":  # FFmpeg would wait for ever for a playlist to grow.

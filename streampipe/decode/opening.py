@@ -53,6 +53,8 @@ def _network_options(url: str, transport: str | None, is_file: bool) -> dict[str
         options |= {"fflags": "+noparse+nofillin"}
     if scheme in ("udp", "rtp", "rtsp", "rtsps"):  # A keyframe arrives all at once, and overflows the default buffer.
         options |= {"buffer_size": str(4 << 20), "overrun_nonfatal": "1", "timeout": stall}
+    if scheme in urls.WEB_SCHEMES:  # FFmpeg 9 aborts the process if an HLS segment fails on a connection that it kept.
+        options |= {"http_persistent": "0"}
     return options | {"rw_timeout": stall}
 
 

@@ -20,7 +20,7 @@ from streampipe.sources.file.shards import RoundRobinShard
 from streampipe.sources.resolve import resolve
 from tools.differential.files import SIZE, Unusable, draw_file
 
-_TENSORS = {"size": SIZE, "fit": "stretch", "dtype": "uint8", "layout": "hwc", "batch_size": 32}
+_TENSORS = {"size": SIZE, "fit": "stretch", "dtype": "uint8", "layout": "hwc", "batch_size": 32, "antialias": True}
 _LEVELS_APART = 10  # One wrong bit of a picture's bar code is 16 levels over its strip.
 
 

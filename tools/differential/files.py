@@ -278,11 +278,11 @@ def _edited(draws, sample, recipe):
 def _index_spoiled(draws, sample, recipe):
     """MP4's list of keyframes, AVI's index or Matroska's cues: missing, or wrong."""
     data = bytearray(sample.path.read_bytes())
-    if (at := data.rfind(b"stss")) > 0 and recipe.muxer in ("mp4", "mov"):
+    if (at := data.rfind(b"stss")) > data.rfind(b"stbl") > 0 and recipe.muxer in ("mp4", "mov"):
         if draws.random() < 0.5:
             data[at : at + 4] = b"free"  # Then every frame is called a keyframe.
         for entry in range(at + 16, at + 12 + 4 * int.from_bytes(data[at + 8 : at + 12]), 4):
-            data[entry : entry + 4] = (int.from_bytes(data[entry : entry + 4]) - 1).to_bytes(4)
+            data[entry : entry + 4] = max(int.from_bytes(data[entry : entry + 4]) - 1, 1).to_bytes(4)
     elif (at := data.rfind(b"idx1")) > 0 and recipe.muxer == "avi":
         if draws.random() < 0.5:
             data[at : at + 4] = b"JUNK"
