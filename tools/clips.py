@@ -1,5 +1,7 @@
 """Videos whose frames show their own number, for tests, benchmarks and soaks."""
 
+import os
+import sys
 from fractions import Fraction
 
 import av
@@ -50,4 +52,7 @@ def write_clip(path, frames=30, size=(96, 128), *, codec="libx264", rate=30, opt
             )
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if codec == "libsvtav1" and sys.platform == "linux":
+        # Run as root, it gives this thread real-time priority, and then any library that spins can hang the machine.
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
     return path

@@ -33,14 +33,19 @@ def test_a_pack_is_a_source_and_a_dataset():
 
 @pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/proc/self/cwd"), reason="its source is named through /proc")
-def test_a_map_job_goes_on_with_its_missing_part(tmp_path):
+@pytest.mark.parametrize(
+    ("parts", "outcome"), [(3, "10 rows in 1 parts to map; 2 were done already"), (4, "30 rows in 3 parts to map")]
+)
+def test_a_map_job_goes_on_with_its_missing_part_or_again_if_it_was_cut_otherwise(tmp_path, parts, outcome):
     needs_module("ray", "pyarrow")
     import pyarrow.parquet
 
     shutil.copytree(STORED, tmp_path, dirs_exist_ok=True)
     os.utime(tmp_path / "clip.mp4", (1e9, 1e9))
     next(tmp_path.glob("map/*-00002of00003.parquet")).unlink()
+    for part in list(tmp_path.glob("map/*.parquet")):
+        part.rename(part.with_name(part.name.replace("of00003", f"of{parts:05}")))
     arguments = "--model", "model:find", "--size", 32, "--part-frames", 10, "--output", "map"
     result = command("map", "/proc/self/cwd/clip.mp4", *arguments, cwd=tmp_path)
-    assert "wrote 10 rows in 1 parts to map; 2 were done already" in result.stderr
+    assert f"wrote {outcome}" in result.stderr
     assert pyarrow.parquet.read_table(tmp_path / "map").equals(pyarrow.parquet.read_table(STORED / "map"))

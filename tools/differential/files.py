@@ -21,7 +21,7 @@ _OWN_SIZES = {
     "roqvideo": (128, 128),
 }
 _OWN_OPTIONS = {
-    "libsvtav1": {"preset": "12", "svtav1-params": "lp=1"},
+    "libsvtav1": {"preset": "12"},
     "libaom-av1": {"cpu-used": "8"},
     "librav1e": {"speed": "10"},
     "dnxhd": {"profile": "dnxhr_lb"},
