@@ -38,14 +38,15 @@ def write_clip(path, frames=30, size=(96, 128), *, codec="libx264", rate=30, opt
     times_s, time_base = settings.get("times_s"), Fraction(1, 90000)
     with av.open(str(path), "w", format=settings.get("format"), options=settings.get("muxer")) as container:
         stream = container.add_stream(codec, rate, options)
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = settings.get("pix_fmt", "yuv420p")
+        context = stream.codec_context
+        context.height, context.width = pictures[0].shape[:2]
+        context.pix_fmt = settings.get("pix_fmt", "yuv420p")
         if times_s is not None:
-            stream.time_base = stream.codec_context.time_base = time_base
+            stream.time_base = context.time_base = time_base
         settings.get("prepare", lambda _: None)(stream)
         for number, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24").reformat(
-                format=stream.pix_fmt, threads=1, **settings.get("color", {})
+                format=context.pix_fmt, threads=1, **settings.get("color", {})
             )
             frame.pts, frame.time_base = (
                 (number, 1 / Fraction(rate)) if times_s is None else (round(times_s[number] / time_base), time_base)

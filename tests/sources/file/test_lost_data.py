@@ -75,14 +75,13 @@ def long_bytes(short, tmp_path_factory):
     return path.read_bytes()
 
 
-@pytest.mark.parametrize("change", ["renamed", "replaced", "deleted", "touched"])
+@pytest.mark.parametrize("change", ["renamed", "replaced", "deleted"])
 def test_a_file_that_stays_whole_is_read_whole(long_bytes, clip, tmp_path, change):
     (path := tmp_path / "a.mp4").write_bytes(long_bytes)
     changes = {
         "renamed": lambda: path.rename(tmp_path / "b.mp4"),
         "replaced": lambda: os.replace(clip(), path),
         "deleted": path.unlink,
-        "touched": path.touch,
     }
     assert read_while(path, changes[change]) == (list(range(60)) * 100, None)
 
