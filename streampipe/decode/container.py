@@ -12,7 +12,7 @@ import av.format
 import av.stream
 
 from streampipe.decode.bitstream import bitstream_for
-from streampipe.decode.joins import JoinFinder, from_byte
+from streampipe.decode.joins import JoinFinder, WatchedPipe, from_byte
 from streampipe.decode.shared_file import SharedFile
 from streampipe.decode.streams import choose_stream
 from streampipe.errors import SourceError
@@ -92,6 +92,7 @@ class Origin:
     video_stream: int | None = None  # the user's choice
     file: SharedFile | None = None  # if it is one that can be read anywhere
     reopen: Callable[[dict[str, str]], Any] | None = None  # opens the container again, with more of FFmpeg's options
+    pipe: WatchedPipe | None = None  # if it can be read only once
 
 
 class Demuxer:

@@ -1,14 +1,20 @@
 """MPEG-TS recordings that were joined end to end, and whose video streams have different numbers (PIDs)."""
 
 import contextlib
+import re
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import av
 
-_LEAST_JOINED_BYTES = 5 * 188  # more than the tables and padding that lie between two frames
+_LEAST_JOINED_BYTES = 940  # more than the tables and padding that lie between two frames
 _LOOK_BYTES = 16 << 20
 _LONGEST_STEP = 18_000  # 0.2 s, in the 90 kHz of a transport stream
+_PACKET_BYTES = 188
+_UNIT_START = re.compile(rb"\x47[\x40-\x5f].[\x10-\x1f\x30-\x3f]", re.DOTALL)  # a TS header, ISO 13818-1 2.4.3.2
+_VIDEO_PES = re.compile(rb"\0\0\x01[\xe0-\xef]")
+_LONE_FRAMES = 25  # in a row. Streams that run side by side take turns more often.
 
 
 def from_byte(position: int) -> dict[str, str]:
@@ -50,3 +56,43 @@ class JoinFinder:
                     return
                 if packet.size:
                     yield packet.stream.id
+
+
+class WatchedPipe:
+    """A pipe cannot be opened again, so a join in it can only be noticed, from the packets that go by."""
+
+    def __init__(self, pipe: Any) -> None:
+        self.is_watching = True
+        self.name = getattr(pipe, "name", "")  # FFmpeg takes its suffix as a hint.
+        self._pipe, self._rest = pipe, b""
+        self._frames: Counter[int] = Counter()  # by PID
+        self._first_runs: Counter[int] = Counter()  # a PID's frames before any other's came between them
+        self._latest = -1
+
+    def read(self, size: int) -> bytes:
+        data: bytes = self._pipe.read(size)
+        if self.is_watching:
+            seen = self._rest + data
+            stop = max(len(seen) - _PACKET_BYTES + 1, 0)
+            for header in _UNIT_START.finditer(seen):
+                if header.start() < stop:
+                    self._note(seen[header.start() : header.start() + _PACKET_BYTES])
+            self._rest = seen[stop:]
+        return data
+
+    def _note(self, packet: bytes) -> None:
+        payload = 5 + packet[4] if packet[3] & 0x20 else 4  # after the adaptation field
+        if _VIDEO_PES.match(packet, payload):
+            pid = int.from_bytes(packet[1:3]) & 0x1FFF
+            if not self._frames[pid] or (pid == self._latest and self._first_runs[pid] == self._frames[pid]):
+                self._first_runs[pid] += 1
+            self._frames[pid] += 1
+            self._latest = pid
+
+    def frames_joined_to(self, stream_id: int) -> int:
+        """Those of other video streams that did not run beside this one."""
+        return sum(
+            frames
+            for pid, frames in self._frames.items()
+            if pid != stream_id and frames > 1 and self._first_runs[pid] >= min(frames, _LONE_FRAMES)
+        )

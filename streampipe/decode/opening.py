@@ -18,6 +18,7 @@ from streampipe.decode.container import (
     explained,
     open_container,
 )
+from streampipe.decode.joins import WatchedPipe
 from streampipe.decode.shared_file import SharedFile
 from streampipe.decode.web import Transfer, spooled
 from streampipe.errors import SourceError
@@ -109,7 +110,10 @@ def open_file(origin: Origin, file: Any) -> Demuxer:
     """A ``SharedFile``, or a file object that cannot seek."""
     if isinstance(file, SharedFile):
         return explained(origin.label, lambda: _open_seekable(origin, file))
-    return explained(origin.label, lambda: Demuxer(open_container(file), origin))
+    origin = dataclasses.replace(origin, pipe=(pipe := WatchedPipe(file)))
+    video = explained(origin.label, lambda: Demuxer(open_container(pipe), origin))
+    pipe.is_watching = video.format == "mpegts"
+    return video
 
 
 def open_device(origin: Origin, location: int | Path) -> Demuxer:

@@ -18,6 +18,7 @@ import streampipe
 from streampipe.options.pipeline import Options
 from streampipe.sources.file.shards import RoundRobinShard
 from streampipe.sources.resolve import resolve
+from tools.clips import number_in, numbered
 from tools.differential.files import SIZE, Unusable, draw_file
 
 _TENSORS = {"size": SIZE, "fit": "stretch", "dtype": "uint8", "layout": "hwc", "batch_size": 32, "antialias": True}
@@ -75,13 +76,27 @@ def by_pyav(path):
     return times_s
 
 
+def _levels_apart(ours, theirs):
+    """For each picture: over its bar code, or over all of it if that is more."""
+    apart = np.abs(np.array(ours, np.int16) - theirs)
+    return np.maximum(apart[:, : SIZE[0] // 5].mean(axis=(1, 2, 3)), apart.mean(axis=(1, 2, 3)))
+
+
 def check_against_ffmpeg(sample, whole):
-    """Returns False where two versions of FFmpeg give different numbers of frames, and ours are PyAV's."""
+    """Returns False where the program cannot judge, as it has other frames than PyAV's FFmpeg or the edit list."""
     parts = sample.parts or [sample.path]
     truths = [by_ffmpeg(part, sample.is_interlaced) for part in parts]
     pictures, count = np.concatenate([truth[0] for truth in truths]), sum(len(by_pyav(part)) for part in parts)
     if not count:
         raise Unusable("PyAV's FFmpeg cannot read it")
+    if count == 1 and sample.path.suffix == ".mjpeg":
+        raise Unusable("it is one JPEG, which is read as Pillow reads it")
+    if max(len(pictures), count) < len(whole.frames) <= sample.frames_in_edits:
+        # At a cut in an open GOP, one decoder mixes up the two sides' picture order counts and loses frames.
+        shown = [number_in(picture) for picture in whole.pictures]
+        assert shown == sorted(set(shown)), f"the edits show {shown}"
+        assert max(_levels_apart(whole.pictures, [numbered(number) for number in shown])) < _LEVELS_APART
+        return False
     assert len(whole.frames) in (len(pictures), count), (
         f"{len(whole.frames)} frames, where ffmpeg gives {len(pictures)} and PyAV {count}; {whole.error}"
     )
@@ -91,16 +106,13 @@ def check_against_ffmpeg(sample, whole):
     has_complaints = any(truth[2] for truth in truths)
     assert sample.may_be_damaged or has_complaints or not whole.error, f"a healthy file: {whole.error}"
     if not (has_complaints or whole.error):
-        apart = np.abs(np.array(whole.pictures, np.int16) - pictures)
-        worst = max(apart[:, : SIZE[0] // 5].mean(axis=(1, 2, 3)).max(), apart.mean(axis=(1, 2, 3)).max())
+        worst = max(_levels_apart(whole.pictures, pictures))
         assert worst < _LEVELS_APART, f"a picture is {worst:.1f} levels from ffmpeg's"
     ours_s, theirs_s = np.array([frame[1] for frame in whole.frames]), truths[0][1] - truths[0][1][0]
     if len(parts) == 1 and len(theirs_s) == count and (np.diff(theirs_s) >= 0).all() and not has_complaints:
         is_first = np.diff(theirs_s, prepend=-1) > 0  # of those that share a timestamp
-        if (
-            sample.path.suffix == ".avi" and count > 2
-        ):  # A decoder's last frames have no times there, so ffmpeg guesses.
-            is_first[-2:] = False
+        if sample.path.suffix == ".avi":  # A decoder's last frames have no times there, so ffmpeg guesses.
+            is_first[1:][-2:] = False
         worst_s = np.abs(ours_s - theirs_s)[is_first].max()
         assert worst_s < 0.002, f"a time is {worst_s:.3f} s from ffmpeg's"
     return True

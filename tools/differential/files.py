@@ -74,6 +74,7 @@ class Sample:
     parts: list[Path] = field(default_factory=list)  # if the ffmpeg program can read it only in parts
     is_interlaced: bool = False
     may_be_damaged: bool = False
+    frames_in_edits: int = 0
 
 
 def ffmpeg(*arguments, data=None):
@@ -235,6 +236,8 @@ def _joined_end_to_end(draws, sample, recipe):
     if recipe.muxer == "mpegts" and draws.random() < 0.5:
         other = recipe.encode(sample.path.with_name("other"), {"mpegts_start_pid": "300", "mpegts_service_id": "7"})
         parts = sample.parts = [sample.path, other, sample.path][: draws.choice([2, 3])]
+    elif len(recipe.pictures) / recipe.rate <= 0.3:  # So short a step back in time may be a muddle, not a join.
+        sample.parts = parts
     sample.path = sample.path.with_stem("joined")
     sample.path.write_bytes(b"".join(part.read_bytes() for part in parts))
 
@@ -271,6 +274,7 @@ def _edited(draws, sample, recipe):
         data[at : at + 4] = (outer + len(box) - size).to_bytes(4)
     sample.path.write_bytes(data)
     sample.story.append(str(marks))
+    sample.frames_in_edits = sum(marks[1::2]) - sum(marks[::2])
     sample.may_be_damaged = "open-gop=0" not in str(recipe.options) and recipe.codec != "libx264"
     sample.may_be_damaged |= bool(re.search("open-gop=1|refresh", str(recipe.options)))
 

@@ -2,6 +2,7 @@
 
 import enum
 import math
+import statistics
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,10 +41,13 @@ class FrameCounter:
     def __init__(self, video: Demuxer, selection: Selection, first_gops: list[Gop]) -> None:
         self.selection, self.index = selection, 0
         self.pauses: list[tuple[float, float]] = []  # the times around each of the first few gaps between frames
-        self.rate = Rate(video.declared_interval_s)
-        stamps_s = [coded.pts_s for gop in first_gops for coded in gop.shown]
-        known_s = [stamp_s for stamp_s in stamps_s if stamp_s is not None]
-        if len(known_s) == len(stamps_s):  # MPEG program streams stamp only some frames.
+        shown = [coded for gop in first_gops for coded in gop.shown]
+        known_s = [coded.pts_s for coded in shown if coded.pts_s is not None]
+        if 0 < len(known_s) < len(shown):  # An MPEG program stream stamps only some frames, which misleads FFmpeg too.
+            duration_s = statistics.median(coded.packet.duration or 0 for coded in shown) * video.time_base_s
+            self.rate = Rate(duration_s or video.declared_interval_s)
+        else:
+            self.rate = Rate(video.declared_interval_s)
             self.rate.measure(known_s)
         self.timeline = Timeline(self.rate.typical_s, has_joins=video.has_joins)
         self._is_stuck = len(known_s) > 8 and len(set(known_s)) == 1  # Timestamps that never move say nothing.

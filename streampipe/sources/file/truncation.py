@@ -44,6 +44,8 @@ def check_end(video: Demuxer, counter: FrameCounter) -> tuple[int, str | None]:
         return missing, f"{DAMAGED} ({video.read_error})"
     if missing:
         return missing, DAMAGED
+    if (pipe := video.origin.pipe) and pipe.is_watching and (joined := pipe.frames_joined_to(video.stream.id)):
+        return joined, "a recording with other stream numbers is joined on, which can be read only from a file"
     if video.format == "hls" and (found := missing_segments(video, counter)):
         return found
     return 0, None if counter.index else "holds no frames"

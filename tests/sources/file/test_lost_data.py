@@ -1,6 +1,8 @@
 """Data that goes missing on the way is always reported, and a file that is still whole never is."""
 
+import io
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -52,6 +54,20 @@ def test_an_image_whose_transfer_breaks_is_named(tmp_path):
     with serving(tmp_path) as url, pytest.raises(streampipe.SourceError, match=r"a\.png") as raised:
         play(f"{url}/half/a.png")
     assert "IncompleteRead" not in str(raised.value)
+
+
+@pytest.mark.parametrize("order", ["ab", "aba"])
+def test_a_join_in_a_pipe_is_reported_but_a_second_programme_is_not(short, tmp_path, order):
+    def piped(*names):
+        return SimpleNamespace(read=io.BytesIO(b"".join((tmp_path / f"{n}.ts").read_bytes() for n in names)).read)
+
+    ffmpeg("-i", short, "-c", "copy", tmp_path / "a.ts")
+    ffmpeg("-i", short, "-c", "copy", "-mpegts_start_pid", 300, tmp_path / "b.ts")
+    ffmpeg("-i", short, "-map", 0, "-map", 0, "-c", "copy", tmp_path / "both.ts")
+    frames, message, sources = until_error(piped(*order))
+    assert numbers(frames) == list(range(60)) * order.count("a") and "is joined on" in message
+    assert [source["dropped"] for source in sources.values()] == [{"corrupt": 60}]
+    assert len(play(piped("both"))[0]) == 60 and len(play(piped("a", "a"))[0]) == 120
 
 
 def read_while(path, change):
