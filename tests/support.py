@@ -62,6 +62,8 @@ def ffmpeg(*arguments):
 def ffmpeg_rgb(path, size, filters="null", frames=1):
     """The first frames as the ffmpeg program shows them."""
     data = ffmpeg(
+        "-threads",
+        1,
         "-i",
         path,
         "-vf",
@@ -82,7 +84,7 @@ def ffmpeg_rgb(path, size, filters="null", frames=1):
 def one_decoder(path):
     """The luma of every frame, from one plain decoder."""
     with av.open(str(path)) as container:
-        container.streams.video[0].thread_count = 1
+        container.streams.video[0].codec_context.thread_count = 1
         frames = [frame for packet in container.demux(video=0) for frame in packet.decode()]
     return [np.ndarray((f.height, f.width), np.uint8, f.planes[0], strides=(f.planes[0].line_size, 1)) for f in frames]
 

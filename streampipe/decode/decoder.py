@@ -14,6 +14,9 @@ from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
 
+# Others may give other pixels than on one thread, as Theora does.
+_SAFE_ON_FRAME_THREADS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg4", "ffv1", "png")
+
 
 class Decoded(NamedTuple):
     frame: Any
@@ -70,7 +73,8 @@ class Decoder:
         self._clock = clock
         self._context = self._new_context()
         self._context.thread_count = threads
-        self._context.thread_type = "AUTO" if threads > 1 else "NONE"
+        is_safe = template.codec in _SAFE_ON_FRAME_THREADS or self._context.codec.intra_only
+        self._context.thread_type = "NONE" if threads == 1 else "AUTO" if is_safe else "SLICE"
         if strict:
             self._context.options |= {"err_detect": "explode+bitstream+buffer"}
         self._pictures = PictureMaker(color_matrix)

@@ -10,6 +10,7 @@ import av
 
 _LEAST_JOINED_BYTES = 940  # more than the tables and padding that lie between two frames
 _LOOK_BYTES = 16 << 20
+_LATE_BYTES = 64 << 10  # A stream's last packet comes out after later ones of other streams.
 _LONGEST_STEP = 18_000  # 0.2 s, in the 90 kHz of a transport stream
 _PACKET_BYTES = 188
 _UNIT_START = re.compile(rb"\x47[\x40-\x5f].[\x10-\x1f\x30-\x3f]", re.DOTALL)  # a TS header, ISO 13818-1 2.4.3.2
@@ -50,11 +51,12 @@ class JoinFinder:
         return self._last, other
 
     def _video_ids(self, start: int, stop: float) -> Iterator[int]:
-        with contextlib.suppress(av.error.FFmpegError, IndexError), self._reopen(from_byte(start)) as part:
+        options = from_byte(start) | {"fflags": "+noparse+nofillin"}  # A parser would hold a frame back.
+        with contextlib.suppress(av.error.FFmpegError, IndexError), self._reopen(options) as part:
             for packet in part.demux(part.streams.video) if part.streams.video else ():
-                if packet.size and (packet.pos or 0) >= stop:
+                if (packet.pos or 0) >= stop + _LATE_BYTES:
                     return
-                if packet.size:
+                if packet.size and (packet.pos or 0) < stop:
                     yield packet.stream.id
 
 

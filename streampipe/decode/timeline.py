@@ -21,6 +21,7 @@ class Timeline:
         self._longest_s = _JOIN_S if has_joins else math.inf
         self._offset_s: float | None = None
         self._last_pts_s = 0.0
+        self._reached_s = 0.0  # as ``last_s``, but without the half-frame moves, so that they do not add up
 
     def restart(self) -> None:
         """The next timestamp has nothing to do with the last."""
@@ -34,18 +35,15 @@ class Timeline:
         return step_s if -_MUDDLE_S < step_s <= self._longest_s else None
 
     def place(self, pts_s: float | None) -> float:
-        last_s = self.last_s
-        time_s = 0.0 if last_s is None else last_s + self.interval_s
+        time_s = 0.0 if self.last_s is None else self._reached_s + self.interval_s
         if pts_s is not None:
             step_s, self._last_pts_s = self.step_to(pts_s), pts_s
-            if step_s is None or self._offset_s is None or last_s is None:
+            if step_s is None or self._offset_s is None:
                 self._offset_s = time_s - pts_s
-            elif pts_s + self._offset_s > last_s:
-                time_s = pts_s + self._offset_s
-            else:
-                time_s -= self.interval_s / 2
-        self.last_s = time_s
-        return time_s
+            time_s = pts_s + self._offset_s
+        self._reached_s = max(self._reached_s, time_s)
+        self.last_s = time_s if self.last_s is None or time_s > self.last_s else self.last_s + self.interval_s / 2
+        return self.last_s
 
 
 class Rate:

@@ -10,7 +10,7 @@ from streampipe.decode.container import CodecTemplate, Demuxer
 # A longer GOP is cut into pieces, so that memory does not grow with the keyframe gap.
 _MOST_PACKETS = 1024
 _MOST_BYTES = 64 << 20
-_RESTART_S = 1.0  # Reordering never takes a timestamp back further.
+_RESTART_S = 1.0  # A DTS that goes back further is another recording's.
 
 
 @dataclass(slots=True, eq=False)
@@ -77,7 +77,7 @@ def read_gops(video: Demuxer) -> Iterator[Gop]:
 
 def _read_stream(video: Demuxer) -> Iterator[Gop]:
     gop: Gop | None = None
-    latest_s, reconfigured = float("-inf"), False
+    latest_s, last_dts_s, reconfigured = float("-inf"), None, False
     video.bitstream.finds_gaps = video.format not in ("mov", "matroska")  # These show losses in other ways.
     for packet in iter(video.read, None):
         info = video.bitstream.classify(packet)
@@ -85,9 +85,9 @@ def _read_stream(video: Demuxer) -> Iterator[Gop]:
         # Decoders are made with the first configuration, so after a second one only a running decoder will do.
         reconfigured = reconfigured or (video.format != "mpegts" and packet.has_sidedata("new_extradata"))
         is_latest = pts_s is None or pts_s > latest_s
-        restarts = (
-            pts_s is not None and video.has_joins and pts_s < latest_s - _RESTART_S - 16 * video.declared_interval_s
-        )
+        dts_s = video.pts_s(packet.dts)
+        restarts = video.has_joins and dts_s is not None and last_dts_s is not None and dts_s < last_dts_s - _RESTART_S
+        last_dts_s = dts_s
         is_full = gop and (len(gop.packets) >= _MOST_PACKETS or gop.nbytes >= _MOST_BYTES)
         if gop is None or (info.picture and (info.key or restarts or (is_full and is_latest))):
             if gop:

@@ -47,6 +47,7 @@ def test_a_frame_that_is_wrongly_taken_for_a_keyframe_costs_no_frames(clip, monk
         ("palette.avi", ("-c:v", "rawvideo", "-pix_fmt", "pal8")),
         ("bottom_up.avi", ("-c:v", "rawvideo", "-pix_fmt", "bgr24", "-flipped_raw_rgb", 1)),
         ("bottom_up_yuv.avi", ("-c:v", "amv", "-q:v", 2)),
+        ("theora.mkv", ("-c:v", "libtheora", "-g", 100)),
         ("few_timestamps.vob", ("-c:v", "libx264", "-bf", 0)),
     ],
 )
