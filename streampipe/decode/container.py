@@ -12,7 +12,7 @@ import av.format
 import av.stream
 
 from streampipe.decode.bitstream import bitstream_for
-from streampipe.decode.joins import JoinFinder, WatchedPipe, from_byte
+from streampipe.decode.joins import JoinFinder, WatchedPipe, from_byte, unmarked_at_joins
 from streampipe.decode.shared_file import SharedFile
 from streampipe.decode.streams import choose_stream
 from streampipe.errors import SourceError
@@ -212,6 +212,11 @@ class Demuxer:
         self.container.close()
 
     def _demux(self) -> Iterator[Any]:
+        if self.format == "mpegts" and (self.size or self.origin.pipe):
+            return unmarked_at_joins(self._packets(), lambda: self.joined is not None)
+        return self._packets()
+
+    def _packets(self) -> Iterator[Any]:
         index, errors, block, end = self.stream.index, 0, None, 0
         watch_positions, reopen = self.format == "matroska", self.origin.reopen
         joins = JoinFinder(reopen, self.stream.id) if self.format == "mpegts" and reopen and self.size else None

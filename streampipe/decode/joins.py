@@ -23,6 +23,25 @@ def from_byte(position: int) -> dict[str, str]:
     return {"skip_initial_bytes": str(position), "skip_estimate_duration_from_pts": "1"}
 
 
+def unmarked_at_joins(packets: Iterator[Any], ends_at_join: Callable[[], bool]) -> Iterator[Any]:
+    """A join breaks the count of TS packets, so FFmpeg marks one of the two frames before it as corrupt. It is not."""
+    held: list[Any] = []
+    for packet in packets:
+        if held and None not in (packet.dts, held[-1].dts) and packet.dts <= held[-1].dts:
+            _unmark(held)
+        held.append(packet)
+        while held and (len(held) > 2 or not held[0].is_corrupt):
+            yield held.pop(0)
+    if ends_at_join():
+        _unmark(held)
+    yield from held
+
+
+def _unmark(packets: list[Any]) -> None:
+    for packet in packets:
+        packet.is_corrupt = False
+
+
 class JoinFinder:
     """Watches one stream's packets. Where it pauses or ends, looks for another that did not run beside it."""
 

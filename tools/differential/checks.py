@@ -108,14 +108,23 @@ def check_against_ffmpeg(sample, whole):
     if not (has_complaints or whole.error):
         worst = max(_levels_apart(whole.pictures, pictures))
         assert worst < _LEVELS_APART, f"a picture is {worst:.1f} levels from ffmpeg's"
-    ours_s, theirs_s = np.array([frame[1] for frame in whole.frames]), truths[0][1] - truths[0][1][0]
-    if len(parts) == 1 and len(theirs_s) == count and (np.diff(theirs_s) >= 0).all() and not has_complaints:
-        is_first = np.diff(theirs_s, prepend=-1) > 0  # of those that share a timestamp
-        if sample.path.suffix == ".avi":  # A decoder's last frames have no times there, so ffmpeg guesses.
-            is_first[1:][-2:] = False
-        worst_s = np.abs(ours_s - theirs_s)[is_first].max()
-        assert worst_s < 0.002, f"a time is {worst_s:.3f} s from ffmpeg's"
+    if not has_complaints and len(truths[0][0]) == len(truths[0][1]):
+        _check_times(sample, np.array([frame[1] for frame in whole.frames]), truths[0][1])
     return True
+
+
+def _check_times(sample, ours_s, theirs_s):
+    """Up to a join, and but for the frames whose times ffmpeg has to guess, which it does badly."""
+    if (np.diff(theirs_s) < 0).any():
+        return
+    is_compared = np.diff(theirs_s, prepend=-np.inf) > 0  # the first of those that share a timestamp
+    if sample.path.suffix in (".avi", ".mpg", ".vob"):  # The frames that a decoder gives last have no times there.
+        is_compared[1:][-2:] = False
+    first = min(2, len(theirs_s) - 1) if sample.is_stamped_in_decoding_order else 0
+    is_compared[:first] = False
+    apart_s = (ours_s[: len(theirs_s)] - ours_s[first]) - (theirs_s - theirs_s[first])
+    worst_s = np.abs(apart_s[is_compared]).max(initial=0)
+    assert worst_s < 0.002, f"a time is {worst_s:.3f} s from ffmpeg's"
 
 
 def _in_shards(sample, shards, options):

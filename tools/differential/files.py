@@ -75,6 +75,7 @@ class Sample:
     is_interlaced: bool = False
     may_be_damaged: bool = False
     frames_in_edits: int = 0
+    is_stamped_in_decoding_order: bool = False  # It has B-frames, and was copied from a format without PTS.
 
 
 def ffmpeg(*arguments, data=None):
@@ -236,7 +237,7 @@ def _joined_end_to_end(draws, sample, recipe):
     if recipe.muxer == "mpegts" and draws.random() < 0.5:
         other = recipe.encode(sample.path.with_name("other"), {"mpegts_start_pid": "300", "mpegts_service_id": "7"})
         parts = sample.parts = [sample.path, other, sample.path][: draws.choice([2, 3])]
-    elif len(recipe.pictures) / recipe.rate <= 0.3:  # So short a step back in time may be a muddle, not a join.
+    elif recipe.has_pauses or len(recipe.pictures) / recipe.rate <= 0.3:  # The second part has no one right time then.
         sample.parts = parts
     sample.path = sample.path.with_stem("joined")
     sample.path.write_bytes(b"".join(part.read_bytes() for part in parts))
@@ -312,5 +313,8 @@ def draw_file(draws, folder):
             later(draws, changed := Sample(**vars(sample) | {"story": [*sample.story, later.__name__]}), recipe)
         except Unusable:
             continue
+        has_b_frames = re.search(r"bframes=[1-9]|'bf': '2'|tff=1", str(recipe.options))
+        has_pts = recipe.muxer not in ("avi", "asf", *_RAW.values())
+        changed.is_stamped_in_decoding_order = bool(has_b_frames) and not has_pts and changed.path != sample.path
         return changed
     return sample

@@ -71,3 +71,11 @@ def test_prores_in_matroska_with_a_pause_is_healthy(clip):
     """FFmpeg's packets are longer than the blocks that they come from, which must not look like skipped bytes."""
     times_s = [number / 30 + (number > 9) for number in range(20)]
     assert len(play(clip("a.mkv", 20, codec="prores", pix_fmt="yuv422p10le", times_s=times_s))[0]) == 20
+
+
+@pytest.mark.parametrize("count", [41, 42, 45])
+def test_recordings_with_pauses_are_healthy_when_joined(clip, tmp_path, count):
+    times_s = [(number + number // 3) / 30 for number in range(count)]
+    data = clip("a.ts", count, options=OPTIONS, times_s=times_s).read_bytes()
+    (path := tmp_path / "joined.ts").write_bytes(data * 2)
+    assert numbers(play(path)[0]) == list(range(count)) * 2
