@@ -48,15 +48,16 @@ class JoinFinder:
     def __init__(self, reopen: Callable[[dict[str, str]], Any], stream_id: int) -> None:
         self._reopen, self._stream_id = reopen, stream_id
         self._first = self._last = -1  # the positions of the first packet and the latest
-        self._last_size, self._last_dts = 0, 0
+        self._last_size, self._last_dts, self._last_pts = 0, 0, None
 
     def before(self, packet: Any) -> tuple[int, int] | None:
         """Where another stream takes over before this packet, and its PID; None if none does."""
         if (position := packet.pos) is None or (dts := packet.pts if packet.dts is None else packet.dts) is None:
             return None
-        joined = None if 0 < dts - self._last_dts <= _LONGEST_STEP else self.up_to(position)
+        goes_on = 0 < dts - self._last_dts <= _LONGEST_STEP and (packet.pts is None or packet.pts != self._last_pts)
+        joined = None if goes_on else self.up_to(position)
         self._first = position if self._first < 0 else self._first
-        self._last, self._last_size, self._last_dts = position, packet.size, dts
+        self._last, self._last_size, self._last_dts, self._last_pts = position, packet.size, dts, packet.pts
         return joined
 
     def up_to(self, stop: float) -> tuple[int, int] | None:

@@ -115,10 +115,15 @@ def check_against_ffmpeg(sample, whole):
 
 def _check_times(sample, ours_s, theirs_s):
     """Up to a join, and but for the frames whose times ffmpeg has to guess, which it does badly."""
-    if (np.diff(theirs_s) < 0).any():
+    if (np.diff(theirs_s) < 0).any() or sample.path.suffix in (".h261", ".h263"):  # It starts these at 25 fps.
         return
     is_compared = np.diff(theirs_s, prepend=-np.inf) > 0  # the first of those that share a timestamp
-    if sample.path.suffix in (".avi", ".mpg", ".vob"):  # The frames that a decoder gives last have no times there.
+    if sample.path.suffix in (
+        ".avi",
+        ".asf",
+        ".mpg",
+        ".vob",
+    ):  # The frames that a decoder gives last have no times there.
         is_compared[1:][-2:] = False
     first = min(2, len(theirs_s) - 1) if sample.is_stamped_in_decoding_order else 0
     is_compared[:first] = False
