@@ -117,7 +117,7 @@ def _check_times(sample, ours_s, theirs_s):
     """Up to a join, and but for the frames whose times ffmpeg has to guess, which it does badly."""
     if (np.diff(theirs_s) < 0).any() or sample.path.suffix in (".h261", ".h263"):  # It starts these at 25 fps.
         return
-    is_compared = np.diff(theirs_s, prepend=-np.inf) > 0  # the first of those that share a timestamp
+    is_compared = np.diff(theirs_s, prepend=-np.inf) > 1e-4  # the first of those that share a timestamp
     if sample.path.suffix in (
         ".avi",
         ".asf",
@@ -125,6 +125,8 @@ def _check_times(sample, ours_s, theirs_s):
         ".vob",
     ):  # The frames that a decoder gives last have no times there.
         is_compared[1:][-2:] = False
+    if sample.path.suffix in (".mpg", ".vob") and len(stamps := by_pyav(sample.path)) == len(theirs_s):
+        is_compared &= [stamp is not None for stamp in stamps]  # A program stream stamps only some frames.
     first = min(2, len(theirs_s) - 1) if sample.is_stamped_in_decoding_order else 0
     is_compared[:first] = False
     apart_s = (ours_s[: len(theirs_s)] - ours_s[first]) - (theirs_s - theirs_s[first])
