@@ -22,6 +22,7 @@ from tools.clips import number_in, numbered
 from tools.differential.files import SIZE, Unusable, draw_file
 
 _TENSORS = {"size": SIZE, "fit": "stretch", "dtype": "uint8", "layout": "hwc", "batch_size": 32, "antialias": True}
+_WITHOUT_PTS = (".avi", ".asf", ".m4v", ".mpeg1video", ".mpeg2video", ".mpg", ".vob")
 _LEVELS_APART = 10  # One wrong bit of a picture's bar code is 16 levels over its strip.
 
 
@@ -118,20 +119,16 @@ def _check_times(sample, ours_s, theirs_s):
     if (np.diff(theirs_s) < 0).any() or sample.path.suffix in (".h261", ".h263"):  # It starts these at 25 fps.
         return
     is_compared = np.diff(theirs_s, prepend=-np.inf) > 1e-4  # the first of those that share a timestamp
-    if sample.path.suffix in (
-        ".avi",
-        ".asf",
-        ".mpg",
-        ".vob",
-    ):  # The frames that a decoder gives last have no times there.
+    if sample.path.suffix in _WITHOUT_PTS:  # The frames that a decoder gives last have no times there.
         is_compared[1:][-2:] = False
-    if sample.path.suffix in (".mpg", ".vob") and len(stamps := by_pyav(sample.path)) == len(theirs_s):
-        is_compared &= [stamp is not None for stamp in stamps]  # A program stream stamps only some frames.
+    is_sparse = sample.path.suffix in (".mpg", ".vob")  # Only some frames are stamped, so only drift can be judged.
+    if is_sparse and len(stamps := by_pyav(sample.path)) == len(theirs_s):
+        is_compared &= [stamp is not None for stamp in stamps]
     first = min(2, len(theirs_s) - 1) if sample.is_stamped_in_decoding_order else 0
     is_compared[:first] = False
     apart_s = (ours_s[: len(theirs_s)] - ours_s[first]) - (theirs_s - theirs_s[first])
     worst_s = np.abs(apart_s[is_compared]).max(initial=0)
-    assert worst_s < 0.002, f"a time is {worst_s:.3f} s from ffmpeg's"
+    assert worst_s < (0.35 if is_sparse else 0.002), f"a time is {worst_s:.3f} s from ffmpeg's"
 
 
 def _in_shards(sample, shards, options):

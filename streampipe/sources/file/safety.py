@@ -4,6 +4,8 @@ What one decoder gives, fed every packet from the start, is the truth: the *plai
 skipping packets and seeking all rest on a prediction, so they are used only where nothing here doubts it.
 """
 
+from itertools import pairwise
+
 from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.container import CodecTemplate, Demuxer
 from streampipe.sources.file.gops import Gop
@@ -11,6 +13,7 @@ from streampipe.sources.file.gops import Gop
 # Each packet is one frame, and its own headers say whether decoding can begin there.
 SAFE_CODECS = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores", "dnxhd")
 _SAFE_CONTAINERS = ("mov", "matroska", "mpegts", "hls", "flv", "avi", "ivf", "h264", "hevc", "obu")
+_MADE_UP_STEP_S = 1e-4  # A muxer that is given no timestamp writes the last one, plus a tick.
 
 
 class Doubt(Exception):
@@ -44,3 +47,7 @@ def check_gop(gop: Gop, video: Demuxer, template: CodecTemplate) -> None:
         raise Doubt("some of its packets have no timestamp")
     if video.reorder_depth and video.has_pts and any(coded.packet.pts is None for coded in gop.shown):
         raise Doubt("its B-frames have no timestamps of their own")
+    if video.reorder_depth and video.has_pts:
+        stamps = [coded.packet.dts for coded in gop.packets if coded.packet.dts is not None]
+        if sum((after - before) * video.time_base_s < _MADE_UP_STEP_S for before, after in pairwise(stamps)) > 2:
+            raise Doubt("its B-frames have made-up timestamps")
