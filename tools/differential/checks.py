@@ -124,10 +124,11 @@ def _check_times(sample, ours_s, theirs_s):
     is_sparse = sample.path.suffix in (".mpg", ".vob")  # Only some frames are stamped, so only drift can be judged.
     if is_sparse and len(stamps := by_pyav(sample.path)) == len(theirs_s):
         is_compared &= [stamp is not None for stamp in stamps]
-    first = min(2, len(theirs_s) - 1) if sample.is_stamped_in_decoding_order else 0
-    is_compared[:first] = False
-    apart_s = (ours_s[: len(theirs_s)] - ours_s[first]) - (theirs_s - theirs_s[first])
-    worst_s = np.abs(apart_s[is_compared]).max(initial=0)
+    is_compared[: 2 * sample.is_stamped_in_decoding_order] = False
+    apart_s = (ours_s[: len(theirs_s)] - (theirs_s - theirs_s[0]))[is_compared]
+    if sample.is_stamped_in_decoding_order:  # ffmpeg goes by the PTSs until it has seen them out of order.
+        apart_s -= apart_s[:1]
+    worst_s = np.abs(apart_s).max(initial=0)
     assert worst_s < (0.35 if is_sparse else 0.002), f"a time is {worst_s:.3f} s from ffmpeg's"
 
 
