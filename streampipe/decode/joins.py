@@ -8,11 +8,11 @@ from typing import Any
 
 import av
 
-_LEAST_JOINED_BYTES = 940  # more than the tables and padding that lie between two frames
+_PACKET_BYTES, _PAYLOAD_BYTES = 188, 184
+_LEAST_JOINED_BYTES = 5 * _PACKET_BYTES  # more than the tables and padding that lie between two frames
 _LOOK_BYTES = 16 << 20
 _LATE_BYTES = 64 << 10  # A stream's last packet comes out after later ones of other streams.
 _LONGEST_STEP = 18_000  # 0.2 s, in the 90 kHz of a transport stream
-_PACKET_BYTES = 188
 _UNIT_START = re.compile(rb"\x47[\x40-\x5f].[\x10-\x1f\x30-\x3f]", re.DOTALL)  # a TS header, ISO 13818-1 2.4.3.2
 _VIDEO_PES = re.compile(rb"\0\0\x01[\xe0-\xef]")
 _LONE_FRAMES = 25  # in a row. Streams that run side by side take turns more often.
@@ -62,7 +62,7 @@ class JoinFinder:
 
     def up_to(self, stop: float) -> tuple[int, int] | None:
         """The same, between the latest packet and a later position, such as the file's end."""
-        if self._last < 0 or stop - self._last < 188 / 184 * self._last_size + _LEAST_JOINED_BYTES:
+        if self._last < 0 or stop - self._last < _PACKET_BYTES / _PAYLOAD_BYTES * self._last_size + _LEAST_JOINED_BYTES:
             return None
         later = self._video_ids(self._last, min(stop, self._last + _LOOK_BYTES))
         other = next((number for number in later if number != self._stream_id), None)

@@ -45,9 +45,9 @@ def check_gop(gop: Gop, video: Demuxer, template: CodecTemplate) -> None:
         raise Doubt("some of its packets hold no frame")
     if any(untimed) and not all(untimed):
         raise Doubt("some of its packets have no timestamp")
-    if video.reorder_depth and video.has_pts and any(coded.packet.pts is None for coded in gop.shown):
-        raise Doubt("its B-frames have no timestamps of their own")
     if video.reorder_depth and video.has_pts:
+        if any(coded.packet.pts is None for coded in gop.shown):
+            raise Doubt("its B-frames have no timestamps of their own")
         stamps = [coded.packet.dts for coded in gop.packets if coded.packet.dts is not None]
         if sum((after - before) * video.time_base_s < _MADE_UP_STEP_S for before, after in pairwise(stamps)) > 2:
             raise Doubt("its B-frames have made-up timestamps")

@@ -1,7 +1,6 @@
 """HTTP, TCP, UDP and pipes: which are files, and which are cameras."""
 
 import contextlib
-import functools
 import http.server
 import json
 import socket
@@ -17,6 +16,7 @@ import pytest
 import streampipe
 from tests.sources.camera.test_cameras import LOSSLESS, Watcher
 from tests.support import adds_up, command, ffmpeg, needs_program, numbers, play
+from tests.web import serving
 from tools.cameras import free_port
 from tools.clips import numbered
 
@@ -42,10 +42,8 @@ class Handler(http.server.SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def web(tmp_path):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(Handler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(tmp_path, Handler) as url:
+        yield url
 
 
 @contextlib.contextmanager
