@@ -1,6 +1,7 @@
 """What the caller gets."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ class Frame:
     age_ms: float  # at hand-over
     picture: Picture
     placement: Placement | str  # or the name of the transform that made it unknowable
+    timestamp: datetime | None = None  # when a live source captured it, in UTC
 
     @property
     def size(self) -> tuple[int, int]:

@@ -95,10 +95,12 @@ class Graph:
         self._record_depths()
         if len(self.meter.spans) >= _SPANS_WORTH_A_FLUSH:
             self.meter.flush()
-        if self.clock.now() >= self._connect_by_s:
+        self.sources.tick()
+        if self.clock.now() >= self._connect_by_s and not any(state.is_joining for state in self.meter.states):
             self._connect_by_s = math.inf
             if causes := self.sources.unreached():
-                raise SourceError("; ".join(causes))
+                hint = " (connect_timeout gives a slow camera longer)" * any("timed out" in each for each in causes)
+                raise SourceError("; ".join(causes) + hint)
 
     def on_drained(self) -> None:
         self.meter.ended_s = self.clock.now()

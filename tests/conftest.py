@@ -1,6 +1,7 @@
 import itertools
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -57,6 +58,18 @@ def server(tmp_path):
     needs_program("mediamtx", "ffmpeg")
     with CameraServer(tmp_path, password="p@ss#w0rd") as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """A self-signed one for 127.0.0.1, and its key."""
+    needs_program("openssl")
+    files = [str(tmp_path_factory.mktemp("tls") / name) for name in ("certificate.pem", "key.pem")]
+    settings = "-x509 -newkey rsa:2048 -nodes -subj /CN=camera -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        ["openssl", "req", *settings.split(), "-out", files[0], "-keyout", files[1]], check=True, capture_output=True
+    )
+    return files
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """From a filled buffer to the ``Batch`` that the caller gets."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
 from streampipe.errors import ConfigError
 from streampipe.frame import Batch, Frame
@@ -11,9 +12,21 @@ from streampipe.runtime.state import Item, SourceState
 _NO_SOURCE = SourceState("image")
 
 
+def _timestamp(item: Item) -> datetime | None:
+    return None if item.captured_s is None else datetime.fromtimestamp(item.captured_s, UTC)
+
+
 def make_batch(buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s: list[float]) -> Batch:
     frames = [
-        Frame(item.state.name, item.index, item.time_s, age_s * 1000, item.picture, buffer.placements[slot])
+        Frame(
+            item.state.name,
+            item.index,
+            item.time_s,
+            age_s * 1000,
+            item.picture,
+            buffer.placements[slot],
+            _timestamp(item),
+        )
         for slot, item, age_s in zip(slots, items, ages_s, strict=True)
     ]
     return Batch(buffer.tensor(slots), frames)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from streampipe.cli.stopping import EXIT_CODE
 from streampipe.errors import BudgetExceeded, ConfigError
-from streampipe.options import urls
+from streampipe.options.redaction import redacted
 from streampipe.runtime.text import printable
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ def exit_code(error: BaseException) -> int:
 
 
 def say(message: str, kind: str | None = None) -> None:
-    """A misplaced URL can come back in a usage error, so any with a password is cleaned here too."""
-    message = re.sub(r"\w+://[^\s'\"]*[@?][^\s'\"]*", lambda url: urls.redacted(url[0]), message)
+    """A misplaced URL can come back in a usage error, so every one is cleaned here too."""
+    message = re.sub(r"\w+://\S*[^\s'\"():,.;]", lambda url: redacted(url[0]), message)
     print(f"{kind}: " * bool(kind) + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 

@@ -28,6 +28,7 @@ def _lines(facts: dict[str, Any]) -> dict[str, str]:
     lines = {
         "source": facts["source"],
         "codec": f"{facts['codec']} in {facts['container']}" if facts.get("container") else facts["codec"],
+        "read by": facts.get("reader"),
         "stream": facts.get("video_streams", 1) > 1 and f"{facts['video_stream']}, of {facts['video_streams']} from 0",
         "size": ", ".join(filter(None, [f"{facts['height']} high, {facts['width']} wide", *turned])),
         "frames": facts["frames"] and f"{facts['frames']:,}",

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from enum import Enum
 from typing import Any, NamedTuple
 
+from streampipe.decode.bits import Bits
+
 _START_CODE = re.compile(b"\x00\x00\x01")
 _HEADER_BYTES = 24  # of a slice: enough for every field that is read here
 _MOST_PARAMETER_SETS = 64
@@ -29,6 +31,8 @@ class PacketInfo(NamedTuple):
     droppable: bool = False  # no other frame refers to it
     leading: bool = False  # follows a keyframe but is shown before it
     missing: int = 0  # reference frames that should have come before it
+    after_gap: bool = False  # H.264's frame_num shows that a picture it may refer to is absent
+    gradual: bool = False  # a keyframe that only begins a gradual refresh
 
 
 class Bitstream:
@@ -36,6 +40,7 @@ class Bitstream:
 
     interlaced = False
     may_reorder = False  # whether the headers allow B-frames, whatever the container says
+    allows_gaps = False  # whether the encoder may skip frame numbers on purpose
     finds_gaps = True  # whether to work out ``PacketInfo.missing``, which takes longer than the rest
 
     def __init__(self, *, all_keyframes: bool = False) -> None:
@@ -87,27 +92,6 @@ class _Av1(Bitstream):
                 return _CLEAN_KEYFRAME if has_sequence and is_shown_key else PacketInfo(key=is_shown_key)
             has_sequence, at = has_sequence or unit == 1, at + size
         return super().classify(packet)
-
-
-class _Bits:
-    """Reads fixed-width and Exp-Golomb numbers. Past the end it raises ValueError."""
-
-    def __init__(self, escaped: bytes) -> None:
-        data = escaped.replace(b"\x00\x00\x03", b"\x00\x00")
-        self._value, self._left = int.from_bytes(data), 8 * len(data)
-
-    def read(self, count: int) -> int:
-        self._left -= count
-        value = self._value >> self._left
-        self._value &= (1 << self._left) - 1
-        return value
-
-    def golomb(self) -> int:
-        return self.read(2 * (self._left - self._value.bit_length()) + 1) - 1
-
-    def signed_golomb(self) -> int:
-        code = self.golomb()
-        return (code + 1) // 2 if code % 2 else -code // 2
 
 
 class _NalUnits(Bitstream):
@@ -187,7 +171,7 @@ class _H264(_NalUnits):
 
     def __init__(self, extradata: bytes) -> None:
         self._number_bits = self._plane_bits = 0
-        self._gaps_allowed = False
+        self._may_reset = False
         self._last_reference: int | None = None
         self._first_field: tuple[int, int] | None = None
         super().__init__(extradata)
@@ -202,13 +186,13 @@ class _H264(_NalUnits):
     def _note_header(self, unit: bytes) -> bool:
         if unit[0] & 31 == 7:
             try:
-                self._read_sequence(_Bits(unit[1:1024]))
+                self._read_sequence(Bits(unit[1:1024]))
             except ValueError:
                 self._number_bits = 0
         # FFmpeg works around the faults of old x264 versions, which it knows by this message.
         return unit[0] & 31 in (7, 8) or (unit[0] & 31 == 6 and b"x264 - core" in unit)
 
-    def _read_sequence(self, bits: _Bits) -> None:
+    def _read_sequence(self, bits: Bits) -> None:
         """ITU-T H.264, 7.3.2.1.1, as far as frame_mbs_only_flag."""
         profile = bits.read(24) >> 16
         bits.golomb()
@@ -230,31 +214,36 @@ class _H264(_NalUnits):
             for _ in range(bits.golomb()):
                 bits.golomb()
         bits.golomb()
-        self._gaps_allowed = bool(bits.read(1))
+        self.allows_gaps = bool(bits.read(1))
         bits.golomb(), bits.golomb()
         self.interlaced = not bits.read(1)
 
     def _classify_slice(self, header: bytes, flagged: bool) -> PacketInfo:
         is_idr, is_reference = header[0] & 31 == 5, bool(header[0] & 0x60)
-        missing, field = 0, None
+        missing, field, after_gap, slice_type = 0, None, False, None
         if self._number_bits and (self.interlaced or self.finds_gaps):
             try:
-                bits = _Bits(header[1:])
-                bits.golomb(), bits.golomb(), bits.golomb(), bits.read(self._plane_bits)
+                bits = Bits(header[1:])
+                _, slice_type, _, _ = bits.golomb(), bits.golomb(), bits.golomb(), bits.read(self._plane_bits)
                 number = bits.read(self._number_bits)
                 field = (number, bits.read(1)) if self.interlaced and bits.read(1) else None
             except ValueError:
                 return PacketInfo()
-            # A picture may reset the count, so that 1 follows anything.
-            if self._last_reference is not None and number > 1 and not (flagged or self._gaps_allowed):
-                missing = max((number - self._last_reference) % (1 << self._number_bits) - 1, 0)
+            if self._last_reference is not None and not is_idr:
+                skipped = max((number - self._last_reference) % (1 << self._number_bits) - 1, 0)
+                # A picture may reset the count, so that 1 follows anything. Encoders do so only with I pictures.
+                after_gap = skipped > 0 and not (number == 1 and self._may_reset)
+                missing = skipped if number > 1 and not (flagged or self.allows_gaps) else 0
             self._last_reference = number if is_reference else number - 1
+            self._may_reset = slice_type % 5 == 2 and not is_idr
         if field and self._first_field == (field[0], 1 - field[1]) and not is_idr:
             self._first_field = None
             return PacketInfo(picture=False)
         self._first_field = field
         entry = EntryPoint.CLEAN if is_idr else EntryPoint.NONE
-        return PacketInfo(True, is_idr or flagged, entry, not (is_reference or self.interlaced), False, missing)
+        is_gradual = flagged and slice_type is not None and slice_type % 5 not in (2, 4)
+        droppable = not (is_reference or self.interlaced)
+        return PacketInfo(True, is_idr or flagged, entry, droppable, False, missing, after_gap, is_gradual)
 
 
 class _Hevc(_NalUnits):

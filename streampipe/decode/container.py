@@ -1,27 +1,27 @@
 """An open container: its video stream's packets, and what its decoders are made from."""
 
-import errno
 import io
+import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any
 
 import av
 import av.format
 import av.stream
 
 from streampipe.decode.bitstream import bitstream_for
+from streampipe.decode.byte_streams import ByteStream
+from streampipe.decode.causes import describe, explained
+from streampipe.decode.hls import HlsClient
 from streampipe.decode.joins import JoinFinder, WatchedPipe, from_byte, unmarked_at_joins
 from streampipe.decode.shared_file import SharedFile
 from streampipe.decode.streams import choose_stream
 from streampipe.errors import SourceError
 from streampipe.picture import MAX_PIXELS, check_size
 
-T = TypeVar("T")
-
-STALL_S = 4.0
-WEB_STALL_S = 20.0  # An HLS playlist is silent for a whole segment.
+_NOT_READY_S = 0.002
 _MOST_READ_ERRORS = 50
 
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these as terminal art.
@@ -29,19 +29,6 @@ _LIMITS = {"max_pixels": str(MAX_PIXELS)}
 _OWN_TIMESTAMPS = {"fflags": "-genpts"}  # PyAV would make up missing ones, which the ffmpeg program does not.
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
-
-
-class ReadLimit:
-    """PyAV's read timeout, which it converts anew for each ``demux`` call.
-
-    While there is one, PyAV takes the interpreter lock for every read from the socket, which a busy
-    application can slow to a crawl. So cameras rely on FFmpeg's own timeouts where they can.
-    """
-
-    seconds: float | None = None
-
-    def __float__(self) -> float:
-        return -1.0 if self.seconds is None else self.seconds
 
 
 def new_packet(data: bytes | bytearray) -> Any:
@@ -93,14 +80,17 @@ class Origin:
     file: SharedFile | None = None  # if it is one that can be read anywhere
     reopen: Callable[[dict[str, str]], Any] | None = None  # opens the container again, with more of FFmpeg's options
     pipe: WatchedPipe | None = None  # if it can be read only once
+    hls: HlsClient | None = None  # if it is a playlist on the web
 
 
 class Demuxer:
     """An open container and one of its video streams. Only the thread that reads it may close it."""
 
-    def __init__(self, container: Any, origin: Origin) -> None:
-        self.origin, self.label = origin, origin.label
-        self.format: str = container.format.name.partition(",")[0]
+    def __init__(self, container: Any, origin: Origin, feed: ByteStream | None = None) -> None:
+        """``feed`` is what the container reads, if that is a connection of our own."""
+        self.origin, self.label, self.feed = origin, origin.label, feed
+        self.format: str = "hls" if origin.hls else container.format.name.partition(",")[0]
+        self.pause: Callable[[float], None] = time.sleep  # while a device has no frame ready
         self.read_error: str | None = None
         try:
             if self.format in _TEXT_FORMATS:
@@ -128,12 +118,9 @@ class Demuxer:
         # In a stream too short to have an average, FFmpeg guesses the rate of fields.
         rate = float((not stream.average_rate and context.framerate) or stream.guessed_rate or stream.average_rate or 0)
         self.declared_interval_s = 1 / rate if 0.001 < rate < 1000 else 1 / 25
-        self.read_limit: ReadLimit = container.read_timeout or ReadLimit()
-        if self.format == "hls":  # FFmpeg would wait for ever for a playlist to grow.
-            self.read_limit.seconds = WEB_STALL_S
+        if self.format == "hls":
             for other in container.streams:  # or it would download every variant
                 other.discard = av.stream.Discard.default if other is stream else av.stream.Discard.all
-        self.parses = self.format != "rtsp"
         self.joined: tuple[int, int] | None = None  # where another recording takes over, and its stream's number
         self.skipped_bytes = False  # The demuxer passed over bytes that it could not parse.
         self._declared_interlaced = context.field_order > 1
@@ -155,10 +142,14 @@ class Demuxer:
     @property
     def can_reopen(self) -> bool:
         """Whether opening it again gives the same video, as it does not for a pipe or a stream without an end."""
-        return self.origin.reopen is not None and (self.size > 0 or self.format == "hls")
+        return self.origin.hls is not None or (
+            self.origin.reopen is not None and (self.size > 0 or self.format == "hls")
+        )
 
     def open_again(self) -> "Demuxer":
         """From the start, also after this one has closed."""
+        if hls := self.origin.hls:
+            return explained(self.label, lambda: demux_bytes(self.origin, hls.chunks()))
         assert self.origin.reopen is not None
         self.check_unchanged()
         return explained(self.label, lambda: Demuxer(self.origin.reopen({}), self.origin))  # type: ignore[misc]
@@ -199,17 +190,14 @@ class Demuxer:
         self._demuxed = self._demux()
         return True
 
-    def use_parser(self) -> None:
-        """For RTSP, which is opened without."""
-        self.read_limit.seconds, self.parses = None, True
-        self.container.flags &= ~av.container.Flags.no_parse.value
-
     def pts_s(self, stamp: int | None) -> float | None:
         return None if stamp is None or not self.has_pts else stamp * self.time_base_s
 
     def close(self) -> None:
         self._demuxed = iter(())  # The old one refers to this object, which would keep its file open.
         self.container.close()
+        if self.feed:
+            self.feed.close()
 
     def _demux(self) -> Iterator[Any]:
         if self.format == "mpegts" and (self.size or self.origin.pipe):
@@ -233,37 +221,31 @@ class Demuxer:
                             return
                         yield packet
                 break
+            except BlockingIOError:  # AVFoundation says this between frames.
+                self.pause(_NOT_READY_S)
             except IndexError:  # PyAV 18 raises it at the end of a file in which a stream appeared midway.
                 break
             except (av.error.FFmpegError, OSError) as error:
                 self.read_error = describe(error)
                 errors += 1 if isinstance(error, av.error.InvalidDataError) else _MOST_READ_ERRORS
+        if self.feed and self.feed.error:
+            self.read_error = describe(self.feed.error)
         self.joined = joins.up_to(self.size) if joins else None
-
-
-def describe(error: Exception) -> str:
-    """Only the error's code is used: PyAV's own text holds the URL, password and all."""
-    status = getattr(error, "code", None)  # of urllib's errors
-    if status in (401, 403) or isinstance(error, av.error.HTTPUnauthorizedError | av.error.HTTPForbiddenError):
-        return "wrong password or user name"
-    if status == 404 or isinstance(error, av.error.HTTPNotFoundError):
-        return "no such stream"
-    if isinstance(error, av.error.ExitError) or getattr(error, "errno", None) == errno.ETIMEDOUT:
-        return "timed out"
-    text = str(getattr(error, "strerror", None) or getattr(error, "reason", None) or type(error).__name__)
-    return text[0].lower() + text[1:]
-
-
-def explained(label: str, attempt: Callable[[], T], no_video: str = "not a video or an image") -> T:
-    """Turn a failure to open something into an error that names it and the cause."""
-    try:
-        return attempt()
-    except (av.error.InvalidDataError, EOFError):
-        cause = no_video
-    except (av.error.FFmpegError, OSError) as error:
-        cause = describe(error)
-    raise SourceError(f"{label}: {cause}")  # out here, so that the error has no context with a password in it
 
 
 def open_container(file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Any:
     return av.open(file, "r", options=_LIMITS | _OWN_TIMESTAMPS | (options or {}), **_ANY_TAGS, **arguments)
+
+
+def demux_bytes(origin: Origin, chunks: Iterator[bytes], options: dict[str, str] | None = None) -> Demuxer:
+    """A stream that we fetch ourselves."""
+    feed = ByteStream(chunks)
+    pipe = None if origin.hls else WatchedPipe(feed)
+    try:
+        video = Demuxer(open_container(pipe or feed, options), replace(origin, pipe=pipe), feed)
+    except (av.error.FFmpegError, SourceError) as error:
+        feed.close()
+        raise feed.error or error from None
+    if pipe:
+        pipe.is_watching = video.format == "mpegts"
+    return video

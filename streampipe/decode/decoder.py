@@ -63,9 +63,19 @@ class Decoder:
     reach = 1  # how many times further than usual it may run ahead of the caller
 
     def __init__(
-        self, template: CodecTemplate, threads: int, color_matrix: str | None, clock: Clock, *, strict: bool = False
+        self,
+        template: CodecTemplate,
+        threads: int,
+        color_matrix: str | None,
+        clock: Clock,
+        *,
+        strict: bool = False,
+        shows_all: bool = False,
     ) -> None:
-        """If ``strict``, damage is an error where FFmpeg would hide it."""
+        """If ``strict``, damage is an error where FFmpeg would hide it.
+
+        If it ``shows_all``, frames come out even when what they refer to is missing.
+        """
         self.template, self.threads = template, threads
         self.errors = 0
         self.has_deinterlaced = False
@@ -77,9 +87,16 @@ class Decoder:
         self._context.thread_type = "NONE" if threads == 1 else "AUTO" if is_safe else "SLICE"
         if strict:
             self._context.options |= {"err_detect": "explode+bitstream+buffer"}
+        if shows_all:
+            self._context.options |= {"flags2": "+showall"}
         self._pictures = PictureMaker(color_matrix)
         self._deinterlacer: _Deinterlacer | None = None
         self._unclaimed_s = 0.0
+
+    @property
+    def delay(self) -> int:
+        """How many packets later than on one thread each frame comes out."""
+        return self._context.thread_count - 1 if self._context.thread_type.name == "AUTO" else 0
 
     def _new_context(self) -> Any:
         return self.template.new_context()

@@ -31,14 +31,15 @@ class Emitter:
         *,
         due_s: float | None = None,
         upstream_s: float = 0.0,
+        captured_s: float | None = None,
     ) -> None:
         """``started_s`` and ``work_s`` say when decoding began and how long it took. The frame is held until ``flush``.
 
         ``due_s`` is when a camera's packet arrived, or when a paced frame is due, if that is known.
-        ``upstream_s`` is how late the packet already was.
+        ``upstream_s`` is how late the packet already was, and ``captured_s`` a live frame's Unix time.
         """
         ready_s = started_s if due_s is None else due_s
-        item = Item(state, index, time_s, ready_s - upstream_s, ready_s, picture, 0, upstream_s)
+        item = Item(state, index, time_s, ready_s - upstream_s, ready_s, picture, 0, upstream_s, captured_s=captured_s)
         filtering_s = self._meter.clock.now()
         reason = self._filter(item)
         work_s += self._meter.clock.now() - filtering_s

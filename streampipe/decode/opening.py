@@ -9,29 +9,24 @@ from typing import Any
 
 import av
 
-from streampipe.decode.container import (
-    STALL_S,
-    WEB_STALL_S,
-    Demuxer,
-    Origin,
-    ReadLimit,
-    explained,
-    open_container,
-)
+from streampipe.decode.byte_streams import from_socket, is_plain_socket
+from streampipe.decode.causes import explained
+from streampipe.decode.container import Demuxer, Origin, demux_bytes, open_container
 from streampipe.decode.joins import WatchedPipe
+from streampipe.decode.network import Network
 from streampipe.decode.shared_file import SharedFile
-from streampipe.decode.web import Transfer, spooled
+from streampipe.decode.web import WebClient, spooled
 from streampipe.errors import SourceError
 from streampipe.options import urls
 
-OPEN_TIMEOUT_S = 5.0
+_TLS_PORTS = {"rtsps": 322, "rtmps": 443}
 _DESCRIBED_BY_MP4 = ("h264", "hevc", "vp9", "av1")
 _MP4_SUFFIXES = (".mp4", ".m4v", ".mov", ".3gp")
 
 # FFmpeg decodes a few frames to learn about a stream, which takes a third as long as a one-second clip does.
 # An MP4's header and a camera's session description have all that is needed.
 _NO_PROBING = {"probesize": "32", "analyzeduration": "1", "skip_frame": "all"}
-_SHORT_PROBING = {"analyzeduration": "300000", "fpsprobesize": "0"}
+SHORT_PROBING = {"analyzeduration": "300000", "fpsprobesize": "0"}
 
 
 def _device(location: int | Path) -> dict[str, Any]:
@@ -45,18 +40,25 @@ def _device(location: int | Path) -> dict[str, Any]:
     return {"file": f"/dev/video{location}" if isinstance(location, int) else str(location), "format": "v4l2"}
 
 
-def _network_options(url: str, transport: str | None, is_file: bool) -> dict[str, str]:
+def _network_options(url: str, network: Network, transport: str | None, is_file: bool) -> dict[str, str]:
+    """Only FFmpeg's own timeouts are used. PyAV's call into Python, which crashes a process that is exiting."""
     scheme = urls.scheme_of(url) or ""
-    options = dict(_SHORT_PROBING) if not is_file else {}
-    stall = str(int(1e6 * (WEB_STALL_S if is_file or "m3u8" in url.lower() else STALL_S)))
-    if scheme.startswith("rtsp"):  # sources/camera/fragments.py says why it is not parsed
+    options = dict(SHORT_PROBING) if not is_file else {}
+    timeout_us = str(int(1e6 * network.timeout_s))
+    if scheme.startswith("rtsp"):
         options = {**_NO_PROBING, "rtsp_transport": transport or "tcp", "allowed_media_types": "video"}
-        options |= {"fflags": "+noparse+nofillin"}
     if scheme in ("udp", "rtp", "rtsp", "rtsps"):  # A keyframe arrives all at once, and overflows the default buffer.
-        options |= {"buffer_size": str(4 << 20), "overrun_nonfatal": "1", "timeout": stall}
-    if scheme in urls.WEB_SCHEMES:  # FFmpeg 9 aborts the process if an HLS segment fails on a connection that it kept.
-        options |= {"http_persistent": "0"}
-    return options | {"rw_timeout": stall}
+        options |= {"buffer_size": str(4 << 20), "overrun_nonfatal": "1", "timeout": timeout_us}
+    if scheme in ("udp", "rtp"):  # A read that was given up may still hold the port.
+        options |= {"reuse": "1"}
+    return options | network.tls_options() | {"rw_timeout": timeout_us}
+
+
+def _check_certificate(url: str, network: Network) -> None:
+    """FFmpeg would say only "I/O error", and does not match a certificate against an IP address."""
+    if network.tls_verify and (default_port := _TLS_PORTS.get(urls.scheme_of(url) or "")):
+        host, port = urls.host_and_port(url, default_port)
+        network.secure(network.connect(host, port), host).close()
 
 
 def _open_shared(origin: Origin, file: SharedFile, options: dict[str, str]) -> Demuxer:
@@ -86,9 +88,13 @@ def _open_seekable(origin: Origin, file: SharedFile) -> Demuxer:
         ) from None
 
 
-def _open_url(origin: Origin, url: str, options: dict[str, str]) -> Demuxer:
+def _open_url(origin: Origin, url: str, network: Network, options: dict[str, str]) -> Demuxer:
+    if is_plain_socket(url):
+        return demux_bytes(origin, from_socket(url, network), SHORT_PROBING)
+    _check_certificate(url, network)
+
     def reopen(more: dict[str, str]) -> Any:
-        return open_container(url, options | more, timeout=(OPEN_TIMEOUT_S, ReadLimit()))
+        return open_container(url, options | more)
 
     try:
         video = Demuxer(reopen({}), dataclasses.replace(origin, reopen=reopen))
@@ -103,7 +109,7 @@ def _open_url(origin: Origin, url: str, options: dict[str, str]) -> Demuxer:
             return video
         video.close()
     # This MP4's index is at its end, and the server cannot go there and back. So it is read from a copy.
-    return _open_seekable(origin, spooled(Transfer(url)))
+    return _open_seekable(origin, spooled(WebClient(url, network).get()))
 
 
 def open_file(origin: Origin, file: Any) -> Demuxer:
@@ -120,17 +126,15 @@ def open_device(origin: Origin, location: int | Path) -> Demuxer:
     return explained(origin.label, lambda: Demuxer(open_container(**_device(location)), origin))
 
 
-def open_url(origin: Origin, url: str, *, transport: str | None = None, is_file: bool = False) -> Demuxer:
-    """``is_file`` says that a file is expected, which may be probed for longer and may stall for longer."""
-    is_web, options = urls.scheme_of(url) in urls.WEB_SCHEMES, _network_options(url, transport, is_file)
+def open_url(
+    origin: Origin, url: str, network: Network, *, transport: str | None = None, is_file: bool = False
+) -> Demuxer:
+    """``is_file`` says that a file is expected, which may be probed for longer."""
+    options = _network_options(url, network, transport, is_file)
+    is_web = urls.scheme_of(url) in urls.WEB_SCHEMES
     no_video = "not a video or an image" if is_web else "timed out, or did not answer with video"
-    try:
-        return explained(origin.label, lambda: _open_url(origin, urls.for_ffmpeg(url), options), no_video)
-    except SourceError as error:
-        if "wrong password" in str(error) and urls.has_password(url):
-            error.args = (f"{error} (in a URL, write a % as %25)",)
-        raise
+    return explained(origin.label, lambda: _open_url(origin, urls.escaped(url), network, options), no_video)
 
 
-def download(label: str, url: str) -> SharedFile:
-    return explained(label, lambda: spooled(Transfer(url)))
+def download(label: str, url: str, network: Network) -> SharedFile:
+    return explained(label, lambda: spooled(WebClient(url, network).get()))

@@ -10,6 +10,7 @@ class SkipPolicy:
 
     def __init__(self, state: SourceState) -> None:
         self.skipping: str | None = None  # the reason
+        self.has_keyframes = True  # False for a gradual refresh, of which no frame can be decoded alone
         self._state = state
         self._skipped_before_key: str | None = None
         self._decoded = 0
@@ -25,7 +26,7 @@ class SkipPolicy:
         if not self.skipping:
             if late and hopeless:
                 self.skipping = late
-            elif level >= KEYFRAMES_ONLY and info.picture and not info.key:
+            elif level >= KEYFRAMES_ONLY and self.has_keyframes and info.picture and not info.key:
                 self.skipping = "degraded"
         if self.skipping or info.leading:
             return self.skipping or self._skipped_before_key
@@ -40,4 +41,5 @@ class SkipPolicy:
         """
         level = self._state.shed_level
         self._decoded += 1
-        return (level < KEYFRAMES_ONLY or (info.key and info.droppable)) and self._decoded % 2**level != 0
+        decodes_all = level < KEYFRAMES_ONLY or not self.has_keyframes or (info.key and info.droppable)
+        return decodes_all and self._decoded % 2**level != 0

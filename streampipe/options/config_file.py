@@ -45,6 +45,7 @@ def _beside(folder: Path, value: Any) -> Any:
     """A relative path is taken from the file's own folder."""
     if isinstance(value, list):
         return [_beside(folder, each) for each in value]
+    value = urls.unwrapped(value) if isinstance(value, str) else value
     if not isinstance(value, str) or not value or value == "-" or value.isdecimal() or urls.scheme_of(value):
         return value
     return str(folder / os.path.expanduser(value if os.path.exists(folder / value) else value.replace("\\", "/")))

@@ -29,6 +29,7 @@ Device = Literal[
 DecoderChoice = Literal["auto", "cpu", "nvdec"]
 ColorMatrix = Literal["bt601", "bt709", "bt2020"]
 Transport = Literal["tcp", "udp"]
+RtspClient = Literal["auto", "ffmpeg"]
 StrPath = str | PathLike[str]
 
 
@@ -89,8 +90,12 @@ class DatasetKeywords(TensorKeywords, total=False):
     """Which video stream to read, from 0. By default, the one a player would show."""
     transport: Transport
     """What carries RTSP."""
+    rtsp_client: RtspClient
+    """What reads RTSP: auto takes streampipe's own client where it can, and FFmpeg's otherwise."""
+    tls_verify: bool
+    """Check the certificate of an https, rtsps or rtmps address."""
     connect_timeout: float | None
-    """Fail if no source has connected after this many seconds. 0 waits for ever."""
+    """Fail if no source has given a picture after this many seconds. 0 waits for ever."""
     budgets: Mapping[str, str | Budget] | Sequence[str] | None
     """Latency budgets by stage, such as 100ms:drop for total. The actions are warn, drop, degrade, fail."""
     grid: Union["Grid", Mapping[str, Any], int]

@@ -14,6 +14,7 @@ from streampipe.options import checks, keywords
 from streampipe.options.checks import OneOf, boolean, positive, whole
 from streampipe.options.definition import Flag, Tag, definitions, from_mapping, option
 from streampipe.options.grid import Grid
+from streampipe.options.source import RTSP_CLIENT_MEANING, TLS_VERIFY_MEANING
 from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.runtime.text import name_of
 
@@ -90,11 +91,13 @@ class Options(TensorOptions):
         Flag(int),
     )
     transport: str = option("tcp", OneOf(keywords.Transport), "What carries RTSP.", Tag.RUN | Tag.PROBE)
+    rtsp_client: str = option("auto", OneOf(keywords.RtspClient), RTSP_CLIENT_MEANING, Tag.RUN | Tag.PROBE)
+    tls_verify: bool = option(True, boolean, TLS_VERIFY_MEANING, Tag.RUN | Tag.PROBE | Tag.PACK | Tag.MAP, Flag(bool))
     connect_timeout: float | None = option(
         6.0,
         lambda name, value: value and positive(name, value),
-        "Fail if no source has connected after this many seconds. 0 waits for ever.",
-        Tag.RUN,
+        "Fail if no source has given a picture after this many seconds. 0 waits for ever.",
+        Tag.RUN | Tag.PROBE,
         _SECONDS,
     )
     budgets: Mapping[str, Budget] = option(

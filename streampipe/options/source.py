@@ -1,20 +1,22 @@
 """One source's own settings."""
 
-import os
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, Union
 
-from streampipe.options import checks, keywords, urls
+from streampipe.options import checks, keywords
 from streampipe.options.checks import OneOf
 from streampipe.options.definition import Checked, Tag, option
+from streampipe.options.redaction import shown, shown_name
 from streampipe.options.signatures import documented
 
 if TYPE_CHECKING:
     from streampipe.sources.push import PushSource
 
 Location = Union[keywords.StrPath, int, IO[bytes], "PushSource", Iterable[Any]]
+
+RTSP_CLIENT_MEANING = "What reads RTSP: auto takes streampipe's own client where it can, and FFmpeg's otherwise."
+TLS_VERIFY_MEANING = "Check the certificate of an https, rtsps or rtmps address."
 
 
 @documented()
@@ -47,21 +49,13 @@ class Source(Checked):
         Tag.FRAMES,
     )
     """Which video stream to read, from 0. By default, the one a player would show."""
+    rtsp_client: keywords.RtspClient | None = option(None, OneOf(keywords.RtspClient), RTSP_CLIENT_MEANING)
+    """What reads RTSP: auto takes streampipe's own client where it can, and FFmpeg's otherwise."""
+    tls_verify: bool | None = option(None, checks.boolean, TLS_VERIFY_MEANING)
+    """Check the certificate of an https, rtsps or rtmps address."""
 
     def __repr__(self) -> str:
-        return f"Source({shown(self.location)!r}, name={self.name!r})"
+        return f"Source({shown(self.location)!r}, name={self.name and shown_name(self.name)!r})"
 
 
 Sources = Location | Source | Mapping[str, Any]
-
-
-def shown(location: Any) -> str:
-    """A location as messages and names may show it: without any secret."""
-    if hasattr(location, "read"):
-        location = getattr(location, "name", type(location).__name__)
-    if not isinstance(location, str | int | os.PathLike):
-        return getattr(location, "__name__", type(location).__name__)
-    text = str(location)
-    if text == "-":
-        return "stdin"
-    return urls.redacted(text) if urls.scheme_of(text) else re.sub(r"[^/\\]*:[^/\\]*@(?=[\w.-]+[:/])", "", text)

@@ -11,7 +11,8 @@ import pyarrow
 import pyarrow.parquet
 
 from streampipe.errors import ConfigError
-from streampipe.options.source import shown
+from streampipe.options import urls
+from streampipe.options.redaction import shown
 from streampipe.ray.storage import state_of
 from streampipe.runtime.text import encodable
 from streampipe.saving.annotations import AnnotatedFrame
@@ -56,6 +57,19 @@ def _digest(value: object, length: int) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:length]
 
 
+def _place_key(place: str) -> str:
+    """What a part's name is a digest of. It leaves out what changes when a URL is signed again.
+
+    This is part of the folder's format, and is not fit to be shown.
+    """
+    if not urls.scheme_of(place):
+        return re.sub(r"[^/\\]*:[^/\\]*@(?=[\w.-]+[:/])", "", place)
+    parts, path = urls.split(place), urls.path_of(place)
+    path = re.sub(r"(?i)(pass|pwd|token|key|secret|auth|sig)(\w*[=:])[^/]*", r"\1\2***", path)
+    path = re.sub(r"(?=[\w-]*[A-Za-z])(?=[\w-]*\d)[\w-]{16,}(?![\w-]*\.\w{2,4}$)", "***", path)
+    return f"{parts.scheme}://{parts.host}" + f"/{path}" * bool(path)
+
+
 class MapFolder:
     def __init__(self, folder: Path, settings: dict[str, Any]) -> None:
         self._folder = folder
@@ -91,7 +105,8 @@ class MapFolder:
     @staticmethod
     def _names(source: ResolvedSource) -> tuple[str, str]:
         """Of the source, and of the state that it is in."""
-        return _digest(source.identity, 16), _digest(state_of(source), 8)
+        place, number = source.identity
+        return _digest((_place_key(place), number), 16), _digest(state_of(source), 8)
 
     def done(self, source: ResolvedSource) -> tuple[set[int], int | None]:
         """The parts that are written, and how many there are in all if that is known."""

@@ -17,6 +17,7 @@ import pyarrow.fs
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options import urls
 from streampipe.options.pipeline import Options
+from streampipe.options.redaction import shown
 from streampipe.options.source import Source
 from streampipe.sources.base import MissingSource, ResolvedSource
 from streampipe.sources.resolve import collection, listed, resolve
@@ -63,7 +64,7 @@ class _Reader(io.BufferedReader):
 
 def _found_on(settings: Source, filesystem: Any) -> list[ResolvedSource]:
     text = str(settings.location)
-    scheme, label = urls.scheme_of(text), urls.redacted(text) if urls.scheme_of(text) else text
+    scheme, label = urls.scheme_of(text), shown(text)
     try:
         if filesystem is None:
             filesystem, path = pyarrow.fs.FileSystem.from_uri(text)

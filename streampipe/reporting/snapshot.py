@@ -67,6 +67,8 @@ def _sources(states: list[SourceState]) -> dict[str, Json]:
             }
         if state.live:
             source["connected"] = state.connected
+        if state.reader:
+            source["reader"] = state.reader
     return sources
 
 

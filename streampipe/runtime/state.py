@@ -24,6 +24,8 @@ class SourceState:
     connected: bool = False
     ever_connected: bool = False
     unreached: str | None = None  # why a camera that keeps trying is not connected
+    is_joining: bool = False  # Video is coming from it, and a first picture can still be hoped for.
+    reader: str | None = None  # what reads a camera's connection: streampipe or ffmpeg
     removed: bool = False  # by the application, or because it failed while live
     ended: bool = False  # It will queue no more frames.
     planned_format: Any = None  # the last picture format that the preprocessor accepted
@@ -60,6 +62,7 @@ class Item:
     upstream_s: float = 0.0  # how late it already was on arrival
     work_s: float = 0.0
     stages: list[tuple[str, float, float]] = field(default_factory=list)  # with the wait and the work in each
+    captured_s: float | None = None  # Unix time, for a live source
 
     def age_s(self, now_s: float) -> float:
         """A file at full speed waits by design, so only work counts there."""

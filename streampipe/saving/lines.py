@@ -32,6 +32,7 @@ def record(annotated: AnnotatedFrame) -> dict[str, Any]:
         **({"path": str(frame.path)} if frame.path else {}),
         "index": frame.index,
         "time_s": round(frame.time_s, 6),
+        **({"timestamp": frame.timestamp.isoformat(timespec="microseconds")} if frame.timestamp else {}),
         "boxes": [list(map(_finite, box)) for box in boxes],
         **{name: list(map(_finite, values)) for name, values in columns.items() if values is not None},
     }

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options.pipeline import Options
-from streampipe.options.source import Source, shown
+from streampipe.options.redaction import shown
+from streampipe.options.source import Source
 from streampipe.picture import Picture
 from streampipe.runtime.state import SourceState
 
@@ -73,6 +74,8 @@ class ResolvedSource:
     def label(self) -> str:
         """For messages: the user's own words, less any secret."""
         place = shown(self.location)
+        if self.name.startswith(place):  # with what tells it from others on its host
+            return self.name
         return place if place.endswith(self.name) else f"{self.name} ({place})"
 
     @property
@@ -103,8 +106,8 @@ class ResolvedSource:
 
     @property
     def identity(self) -> tuple[str, int]:
-        """What a ``map`` folder knows it by."""
-        return shown(self.location), 0
+        """What a ``map`` folder knows it by. It may hold a secret."""
+        return str(self.location), 0
 
     def whole_bytes(self) -> int | None:
         """Its weight, for dealing whole sources out among a dataset's workers. None if all should share it."""

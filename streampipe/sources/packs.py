@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from streampipe.decode.timeline import Rate, Sampler
 from streampipe.errors import SourceError
 from streampipe.options.pipeline import Options
-from streampipe.options.source import Source, shown
+from streampipe.options.source import Source
 from streampipe.picture import Color, Format, Picture
 from streampipe.runtime.state import SourceState
 from streampipe.sources.base import MissingSource, ResolvedSource
@@ -75,7 +75,7 @@ class PackSource(ResolvedSource):
 
     @property
     def identity(self) -> tuple[str, int]:
-        return shown(self.location), self.number
+        return str(self.location), self.number
 
     def whole_bytes(self) -> None:
         return None

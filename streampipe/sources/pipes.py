@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections import deque
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +13,9 @@ from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
 
 _WATCH_S = 0.6  # how long a stream must keep to real time to count as a camera
-_GIVE_UP_S = 3.0
+_TOLERANCE = 0.15  # how far its pace may be from the clock's
+_WAIT_S = 0.003  # A read that takes longer has waited for the sender.
+_GIVE_UP_S, _GIVE_UP_WAITS = 3.0, 6  # Both must have passed.
 _MOST_BYTES = 32 << 20
 
 
@@ -53,8 +54,8 @@ def readable(label: str, file: Any) -> Any:
 
 def looks_live(video: Demuxer, clock: Clock) -> bool:
     """By what the container says, or else by how its packets arrive."""
-    if video.format == "hls":
-        return not video.container.duration
+    if video.origin.hls:
+        return video.origin.hls.is_live
     if video.size or (video.container.duration and video.format in ("mov", "matroska", "flv")):
         return False
     return video.format == "mpjpeg" or _keeps_real_time(video, clock)
@@ -63,20 +64,27 @@ def looks_live(video: Demuxer, clock: Clock) -> bool:
 def _keeps_real_time(video: Demuxer, clock: Clock) -> bool:
     """A file pours in as fast as it is read; a camera, once its backlog is read, makes us wait for each frame."""
     packets: list[Any] = []
-    recent: deque[tuple[float, float]] = deque()  # when each packet came, and the video's time then
-    began_s, nbytes, live = clock.now(), 0, False
-    while not live and nbytes < _MOST_BYTES and clock.now() - began_s < _GIVE_UP_S and (packet := video.read()):
+    waits: list[tuple[float, float]] = []  # when each wait ended, and the video's time then
+    began_s, nbytes, is_live = clock.now(), 0, False
+    while not is_live and nbytes < _MOST_BYTES and (clock.now() - began_s < _GIVE_UP_S or len(waits) < _GIVE_UP_WAITS):
+        asked_s = clock.now()
+        if not (packet := video.read()):
+            break
         packets.append(packet)
         nbytes += packet.size
-        pts_s = video.pts_s(packet.dts)
-        recent.append((clock.now(), len(packets) * video.declared_interval_s if pts_s is None else pts_s))
-        while len(recent) > 1 and recent[-1][0] - recent[1][0] >= _WATCH_S:
-            recent.popleft()
-        wall_s, video_s = recent[-1][0] - recent[0][0], recent[-1][1] - recent[0][1]
-        steady = (
-            len(recent) > 3
-            and recent[-1][0] - recent[len(recent) // 2][0] > wall_s / 5 < recent[len(recent) // 2][0] - recent[0][0]
-        )
-        live = wall_s >= _WATCH_S and steady and 0.7 * wall_s < video_s < 1.3 * wall_s
+        if clock.now() - asked_s > _WAIT_S and not (video.feed and video.feed.has_ended):
+            pts_s = video.pts_s(packet.dts)
+            waits.append((clock.now(), len(packets) * video.declared_interval_s if pts_s is None else pts_s))
+            is_live = _ends_on_the_beat(waits)
     video.unread(packets)
-    return live
+    return is_live
+
+
+def _ends_on_the_beat(waits: list[tuple[float, float]]) -> bool:
+    """Whether, lately, the video has moved on as the clock has, and not only on average as a slow download may."""
+    now_s, video_s = waits[-1]
+    first = next((at for at in reversed(range(len(waits) - 2)) if now_s - waits[at][0] >= _WATCH_S), None)
+    if first is None:
+        return False
+    slack_s = _TOLERANCE * (now_s - waits[first][0])
+    return all(abs((now_s - then_s) - (video_s - was_s)) < slack_s for then_s, was_s in waits[first:])

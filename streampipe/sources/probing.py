@@ -1,12 +1,14 @@
 """Finding out what a source is, from its first seconds."""
 
 import contextlib
+import threading
 import time
 from itertools import pairwise
 from typing import Any
 
 from streampipe.decode.container import Demuxer
 from streampipe.decode.decoder import Decoded, Decoder
+from streampipe.decode.network import Network
 from streampipe.decode.pictures import MATRICES, storage_of
 from streampipe.decode.timeline import Rate
 from streampipe.errors import SourceError
@@ -14,15 +16,22 @@ from streampipe.options.pipeline import Options
 from streampipe.picture import Format
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.cores import usable_cores
-from streampipe.sources.camera.connection import decoder_threads
+from streampipe.sources.camera.decoding import decoder_threads
+from streampipe.sources.camera.opening import Opener
+from streampipe.sources.camera.stream import LiveStream
 from streampipe.sources.file.gops import Gop, read_gops
 from streampipe.sources.file.numbering import Selection
 from streampipe.sources.file.planner import Planner
 from streampipe.sources.file.safety import Doubt, why_plain
 from streampipe.sources.file.strategy import choose_strategy, one_decoder
+from streampipe.sources.images import ImageSource
+from streampipe.sources.video import VideoSource
 
 _MOST_FRAMES = 3000
 _MOST_S = 4.0
+_FRAMES_WITHOUT_KEYFRAME = 100
+
+Facts = dict[str, Any]
 
 # By (transpose, flip rows, flip columns): mirror left to right first if so, then turn clockwise by so many degrees.
 _TURNS = {
@@ -37,7 +46,7 @@ _TURNS = {
 }
 
 
-def _picture_facts(form: Format, *, assumed: bool = False) -> dict[str, Any]:
+def _picture_facts(form: Format, *, assumed: bool = False) -> Facts:
     color, (mirrored, rotation) = form.color, _TURNS[form.orientation]
     return {
         "height": form.size[0],
@@ -78,12 +87,9 @@ def _first_frame(decoder: Decoder, gops: list[Gop], label: str) -> Decoded:
     raise SourceError(f"{label}: no frame of it could be decoded")
 
 
-def _decoding(video: Demuxer, live: bool, fps: float | None, options: Options) -> str:
+def _decoding(video: Demuxer, fps: float | None, options: Options) -> str:
     """By the code that a run uses, for the file's first GOP."""
     cores, paced_among = options.workers or usable_cores(), int(options.realtime)
-    if live:
-        threads = decoder_threads(video, cores)
-        return "live: the newest frames win" + f", decoded on {threads} threads" * (threads > 1)
     if why := why_plain(video):
         return str(one_decoder(video, why, cores, paced_among))
     with contextlib.closing(video.open_again()) as again:
@@ -94,44 +100,92 @@ def _decoding(video: Demuxer, live: bool, fps: float | None, options: Options) -
     return str(choose_strategy(video, first, cores=cores, workers=cores, paced_among=paced_among, is_only_task=True))
 
 
-def video_facts(video: Demuxer, live: bool, fps: float | None, options: Options) -> dict[str, Any]:
-    video.use_parser()
-    gops, is_whole = _first_gops(video)
-    decoder = Decoder(gops[0].template if gops else video.template, 1, options.color_matrix, Clock())
-    decoded = _first_frame(decoder, gops, video.label)
-    declared, streams = video.stream.frames, [stream.index for stream in video.container.streams.video]
-    all_pts_s, rate = (
-        [s.pts_s for gop in gops for s in gop.shown if s.pts_s is not None],
-        Rate(video.declared_interval_s),
-    )
-    rate.measure(all_pts_s)
-    gap = max(len(gop.shown) for gop in gops)
-    converted = "" if storage_of(decoded.frame.format.name) else f"FFmpeg converts {decoded.frame.format.name}, then "
+def _coded_facts(decoder: Decoder, decoded: Decoded, is_interlaced: bool, decoding: str, options: Options) -> Facts:
+    frame = decoded.frame
+    converted = "" if storage_of(frame.format.name) else f"FFmpeg converts {frame.format.name}, then "
+    assumed = not options.color_matrix and frame.colorspace not in MATRICES
     return {
-        "container": video.format,
-        "codec": video.codec,
-        "video_stream": streams.index(video.stream.index),
-        "video_streams": len(streams),
-        "pixel_format": decoded.frame.format.name,
-        **_picture_facts(
-            decoder.picture(decoded).format,
-            assumed=not options.color_matrix and decoded.frame.colorspace not in MATRICES,
-        ),
-        "interlaced": video.interlaced,
-        "live": live,
-        "frames": None if live else sum(len(gop.shown) for gop in gops) if is_whole else declared or None,
-        "fps": round(1 / rate.mean_s, 3),
-        "variable_rate": any(
-            abs(after - before - rate.typical_s) > rate.typical_s / 4 for before, after in pairwise(all_pts_s)
-        ),
-        "keyframe_gap": {"frames": gap, "seconds": round(gap * rate.mean_s, 3)},
+        "codec": decoder.template.codec,
+        "pixel_format": frame.format.name,
+        **_picture_facts(decoder.picture(decoded).format, assumed=assumed),
+        "interlaced": is_interlaced,
         "path": {
-            "decode": _decoding(video, live, fps, options),
-            "preprocess": "deinterlaced, then " * video.interlaced + converted + "the fused kernel",
+            "decode": decoding,
+            "preprocess": "deinterlaced, then " * is_interlaced + converted + "the fused kernel",
         },
     }
 
 
-def still_facts(form: Format, codec: str, frames: int, decoder: str) -> dict[str, Any]:
+def _rate_facts(times_s: list[float], declared_interval_s: float, gop_frames: int) -> Facts:
+    (rate := Rate(declared_interval_s)).measure(times_s)
+    steps_s = [after - before for before, after in pairwise(times_s)]
+    return {
+        "fps": round(1 / rate.mean_s, 3),
+        "variable_rate": any(abs(step_s - rate.typical_s) > rate.typical_s / 4 for step_s in steps_s),
+        "keyframe_gap": {"frames": gop_frames, "seconds": round(gop_frames * rate.mean_s, 3)},
+    }
+
+
+def _file_facts(video: Demuxer, fps: float | None, options: Options) -> Facts:
+    gops, is_whole = _first_gops(video)
+    decoder = Decoder(gops[0].template if gops else video.template, 1, options.color_matrix, Clock())
+    decoded = _first_frame(decoder, gops, video.label)
+    streams, hls = [stream.index for stream in video.container.streams.video], video.origin.hls
+    times_s = [shown.pts_s for gop in gops for shown in gop.shown if shown.pts_s is not None]
+    return {
+        "container": video.format,
+        "video_stream": hls.variant if hls and hls.variants else streams.index(video.stream.index),
+        "video_streams": (hls and hls.variants) or len(streams),
+        "live": False,
+        "frames": sum(len(gop.shown) for gop in gops) if is_whole else video.stream.frames or None,
+        **_rate_facts(times_s, video.declared_interval_s, max(len(gop.shown) for gop in gops)),
+        **_coded_facts(decoder, decoded, video.interlaced, _decoding(video, fps, options), options),
+    }
+
+
+def _camera_facts(stream: LiveStream, network: Network, options: Options) -> Facts:
+    """From its first picture, whole or not, and the frames of a few seconds."""
+    decoder, decoded, interval_s = None, None, 0.0
+    times_s: list[float] = []
+    gops, deadline_s = [0], time.monotonic() + _MOST_S
+    with contextlib.suppress(ConnectionAbortedError):
+        for arrival in stream.arrivals():
+            network.check()
+            info = stream.bitstream.classify(arrival.packet)
+            times_s += [arrival.arrival_s if arrival.pts_s is None else arrival.pts_s] * info.picture
+            gops[-1:] = [gops[-1], 1] if info.key else [gops[-1] + info.picture]
+            if decoder is None and (info.key or len(times_s) > _FRAMES_WITHOUT_KEYFRAME):
+                template, _, interval_s = stream.describe(stream.preamble() + bytes(arrival.packet))
+                decoder = Decoder(template, 1, options.color_matrix, Clock(), shows_all=True)
+            if decoder and not decoded:
+                decoded = next(iter(decoder.feed(arrival.packet, stream.preamble())), None)
+            if decoded and len(times_s) > 2 and time.monotonic() > deadline_s:
+                break
+    if not (decoder and decoded):
+        raise SourceError(f"{stream.label}: " + ("no frame of it could be decoded" if times_s else "it sent no video"))
+    rates = _rate_facts(sorted(times_s), interval_s, max(gops))
+    pixels = decoded.frame.height * decoded.frame.width
+    threads = decoder_threads(pixels, 1 / rates["fps"], options.workers or usable_cores())
+    decoding = "live: the newest frames win" + f", decoded on {threads} threads" * (threads > 1)
+    facts = {"container": stream.format, "reader": stream.reader, "live": True, "frames": None, **rates}
+    return facts | _coded_facts(decoder, decoded, stream.bitstream.interlaced, decoding, options)
+
+
+def probe_video(source: VideoSource, options: Options) -> Facts:
+    network = source.new_network(options)
+    network.timeout_s = options.connect_timeout or network.timeout_s
+    if isinstance(opened := Opener(source, Clock()).open(network), ImageSource):
+        return opened.probe(options)
+    with contextlib.closing(opened):
+        if isinstance(opened, Demuxer):
+            return _file_facts(opened, source.settings.fps, options)
+        (give_up := threading.Timer(_MOST_S + 2 * network.timeout_s, network.abort)).start()
+        try:
+            return source.explained(lambda: _camera_facts(opened, network, options))
+        finally:
+            give_up.cancel()
+
+
+def still_facts(form: Format, codec: str, frames: int, decoder: str) -> Facts:
     path = {"decode": decoder, "preprocess": "the fused kernel"}
     return {"codec": codec, **_picture_facts(form), "live": False, "frames": frames, "path": path}

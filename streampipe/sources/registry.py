@@ -21,6 +21,7 @@ class SourceRegistry:
         self._lock = threading.RLock()
         self._sources: dict[str, tuple[ResolvedSource, SourceState]] = {}
         self._playlists = {paced: Playlist(context, paced=paced) for paced in (False, True)}
+        self._tickers: list[Callable[[], bool]] = []
         self._started = self._starting = False
         self._awaits_source = False  # The last camera was removed, so the run is held open for another.
 
@@ -81,10 +82,19 @@ class SourceRegistry:
             if apart or not self._starting:
                 playlist.start_readers()
 
+    def keep_ticking(self, ticker: Callable[[], bool]) -> None:
+        """Have the supervisor call ``ticker`` ten times a second, until it returns False."""
+        self._tickers.append(ticker)
+
+    def tick(self) -> None:
+        for ticker in list(self._tickers):
+            if not ticker():
+                self._tickers.remove(ticker)
+
     def unreached(self) -> list[str]:
         """Why no source has given anything, if so and cameras are still trying."""
         states = self._context.meter.states
-        if any(state.read or state.ever_connected for state in states):
+        if any(state.ever_connected or (state.read and not state.unreached) for state in states):
             return []
         return [state.unreached for state in states if state.unreached and not state.removed]
 

@@ -14,7 +14,8 @@ from streampipe.errors import ConfigError, bad_choice
 from streampipe.options import urls
 from streampipe.options.definition import definitions, from_mapping
 from streampipe.options.pipeline import Options
-from streampipe.options.source import Source, shown
+from streampipe.options.redaction import channel_of, shown, shown_name
+from streampipe.options.source import Source
 from streampipe.sources.base import MissingSource, ResolvedSource
 from streampipe.sources.images import IMAGE_SUFFIXES, ImageSource
 from streampipe.sources.iterables import IterableSource, is_picture
@@ -54,6 +55,8 @@ def _folder(settings: Source) -> Sequence[ResolvedSource]:
 def _glob_or_missing(settings: Source) -> Sequence[ResolvedSource]:
     if not isinstance(path := settings.location, Path) or os.path.exists(path):
         return []
+    if (safe := shown(path)) != str(path):
+        return [MissingSource(safe, settings, "no such file; if it is an address, begin it with rtsp:// or http://")]
     if numbered := _NUMBERED.fullmatch(path.name):
         before, after = (re.escape(part.replace("%%", "%")) for part in (numbered[1], numbered[3]))
         digits = (
@@ -62,7 +65,7 @@ def _glob_or_missing(settings: Source) -> Sequence[ResolvedSource]:
         files = [file for file in path.parent.glob("*") if re.fullmatch(before + digits + after, file.name)]
         return collection(settings, path.name, files, "no such file, and no numbered files match it")
     if not glob.has_magic(str(path)):
-        return [MissingSource(Path(shown(path)).name, settings, "no such file or folder")]
+        return [MissingSource(path.name, settings, "no such file or folder")]
     matches = map(Path, glob.glob(str(path), recursive=True))
     return collection(settings, path.name, matches, "no such file, and as a pattern it matches no videos or images")
 
@@ -90,6 +93,7 @@ def _normalized(location: Any) -> Any:
         raise ConfigError("a source must be a path, a URL or a camera number, not empty text")
     if os.path.exists(text):
         return Path(text)
+    text = urls.unwrapped(text)
     if isinstance(location, str) and text.isdecimal():
         return int(text)
     if (scheme := urls.scheme_of(text)) == "file":
@@ -136,7 +140,7 @@ def _named(name: str, value: Any) -> Source:
 
 
 def _told_apart(sources: list[ResolvedSource], taken: Collection[str]) -> list[ResolvedSource]:
-    """Files of the same name get as many of their folders as it takes; what is still equal gets a number."""
+    """Files of one name get as many of their folders as it takes, and cameras their channel. The rest get a number."""
     names = [source.name for source in sources]
     paths = {
         i: Path(os.path.abspath(source.location))
@@ -152,6 +156,11 @@ def _told_apart(sources: list[ResolvedSource], taken: Collection[str]) -> list[R
             break
         for i in clashing:
             names[i] = "/".join(paths[i].parts[-depth:])
+    counts = Counter([*names, *taken])
+    for i, source in enumerate(sources):
+        is_url = isinstance(source.location, str) and source.settings.name is None
+        if is_url and counts[names[i]] > 1 and (channel := channel_of(source.location)):
+            names[i] += f"?{channel}"
     used, copies = set(taken), Counter[str]()
     for i, name in enumerate(names):
         while names[i] in used:
@@ -176,7 +185,7 @@ def resolve(
         settings = dataclasses.replace(own, **inherited)
         found = expand(settings) or _expand(settings)
         if settings.name is not None:
-            name = shown(settings.name)
+            name = shown_name(settings.name)
             found = [
                 dataclasses.replace(each, name=f"{name}/{each.name}" if len(found) > 1 else name) for each in found
             ]

@@ -5,12 +5,13 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from streampipe.errors import SourceError
 from streampipe.options import urls
 from streampipe.options.pipeline import Options
-from streampipe.options.source import Source, shown
+from streampipe.options.redaction import shown
+from streampipe.options.source import Source
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.state import SourceState
@@ -22,6 +23,9 @@ from streampipe.sources.images import IMAGE_SUFFIXES, ImageSource
 
 if TYPE_CHECKING:
     from streampipe.decode.container import Demuxer
+    from streampipe.decode.network import Network
+
+T = TypeVar("T")
 
 VIDEO_SUFFIXES = {
     ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".m2v",
@@ -35,38 +39,67 @@ _CAMERAS_USE_TOO = {".ts", ".flv", ".mjpeg", ".mjpg", ".jpg", ".jpeg"}
 class VideoSource(ResolvedSource):
     """The subclasses differ in where their bytes come from. ``is_live`` then says how the open video is played."""
 
-    def open(self, contents: Any = None) -> "Demuxer":
+    def new_network(self, options: Options | None = None) -> "Network":
+        from streampipe.decode.network import ANSWER_S, Network
+
+        timeout_s = max(ANSWER_S, (options and options.connect_timeout) or 0)
+        return Network(tls_verify=self.settings.tls_verify is not False, timeout_s=timeout_s)
+
+    def open(self, network: "Network | None" = None, contents: Any = None) -> "Demuxer":
         """``contents`` is what ``open_contents`` gave, if it has been called."""
-        from streampipe.decode.container import Origin
-        from streampipe.decode.opening import open_device, open_file, open_url
+        from streampipe.decode.container import Origin, demux_bytes
+        from streampipe.decode.hls import HlsClient
+        from streampipe.decode.opening import SHORT_PROBING, open_device, open_file, open_url
+        from streampipe.sources.web import Body
 
-        origin = Origin(self.label, self.settings.video_stream)
-        if contents := contents or self.open_contents():
-            return open_file(origin, contents)
-        if isinstance(self.location, str):
-            return open_url(origin, self.location, transport=self.settings.transport, is_file=self.is_stored)
-        return open_device(origin, self.location)
+        origin, network = Origin(self.label, self.settings.video_stream), network or self.new_network()
+        match contents := self.open_contents(network) if contents is None else contents:
+            case str():
+                return open_url(origin, contents, network, transport=self.settings.transport, is_file=self.is_stored)
+            case int() | Path():
+                return open_device(origin, contents)
+            case HlsClient():
+                origin = Origin(self.label, None if contents.variants else origin.video_stream, hls=contents)
+                return self.explained(
+                    lambda: demux_bytes(origin, contents.chunks(), SHORT_PROBING if contents.is_live else {})
+                )
+            case Body():
+                return self.explained(
+                    lambda: demux_bytes(origin, contents.chunks(), {} if self.is_stored else SHORT_PROBING)
+                )
+        return open_file(origin, contents)
 
-    def open_contents(self) -> Any:
-        """Its bytes, where FFmpeg does not fetch them itself: a ``SharedFile``, or a stream that cannot seek."""
-        return None
+    def open_contents(self, network: "Network") -> Any:
+        """Its bytes, or else the address or the device that FFmpeg opens itself."""
+        if not (isinstance(url := self.location, str) and urls.scheme_of(url) in urls.WEB_SCHEMES):
+            return self.location
+        from streampipe.decode.web import WebClient
+        from streampipe.sources.web import contents_of, first_answer
 
-    def open_video_or_image(self) -> "Demuxer | ImageSource":
+        client, variant = WebClient(url, network), self.settings.video_stream
+        return self.explained(lambda: contents_of(self.label, url, client, first_answer(client), variant))
+
+    def explained(self, attempt: Callable[[], T]) -> T:
+        from streampipe.decode.causes import explained
+
+        return explained(self.label, attempt)
+
+    def open_video_or_image(self, network: "Network", contents: Any = None) -> "Demuxer | ImageSource":
         """An image is read as one however it comes: without its suffix, as a file object, or from the web."""
         from streampipe.decode.images.signatures import HEAD_BYTES, JPEG_HEAD_BYTES, is_surely_image
         from streampipe.decode.opening import download
         from streampipe.decode.shared_file import SharedFile
 
         if self.is_camera or self.is_replayed:
-            return self.open()
-        file = self.open_contents()
+            return self.open(network, contents)
+        file = self.open_contents(network) if contents is None else contents
         if not (isinstance(file, SharedFile) and is_surely_image(file.read(0, JPEG_HEAD_BYTES))):
-            video = self.open(file)
+            video = self.open(network, file)
             if not (video.size and video.is_one_picture()) or self.settings.live:
                 return video
             from streampipe.decode.images.reading import can_decode
 
-            file = video.origin.file or download(self.label, self.location)
+            file = video.origin.file or download(self.label, self.location, network)
             if not can_decode(file.read(0, HEAD_BYTES)):  # such as TGA or EXR, which FFmpeg reads
                 return video
             video.close()
@@ -105,9 +138,10 @@ class VideoSource(ResolvedSource):
 
         if not isinstance(self.location, Path):
             turn.context.supervisor.workers.set_patience(NETWORK_PATIENCE_S)
-        opened = self.open_video_or_image()
+        network = turn.context.supervisor.watch(self.new_network(turn.context.options))
+        opened = self.open_video_or_image(network)
         if not isinstance(opened, ImageSource) and self.is_live(opened, turn.context.clock):
-            Camera(turn.context, self, turn.state).start(opened)
+            Camera(turn.context, self, turn.state).start((opened, network))
         else:
             self.read_opened(opened, turn)
 
@@ -124,12 +158,9 @@ class VideoSource(ResolvedSource):
             read_file(self, opened, turn)
 
     def probe(self, options: Options) -> dict[str, Any]:
-        from streampipe.sources.probing import video_facts
+        from streampipe.sources.probing import probe_video
 
-        if isinstance(opened := self.open_video_or_image(), ImageSource):
-            return opened.probe(options)
-        with contextlib.closing(opened) as video:
-            return video_facts(video, self.is_live(video, Clock()), self.settings.fps, options)
+        return probe_video(self, options)
 
 
 class VideoFile(VideoSource):
@@ -149,25 +180,15 @@ class VideoFile(VideoSource):
             return [cls(shown(location), settings)] if is_file else []
         return []
 
-    def open_contents(self) -> Any:
-        from streampipe.decode.container import explained
+    def open_contents(self, network: "Network") -> Any:
         from streampipe.decode.opening import download
-        from streampipe.decode.web import Transfer
         from streampipe.sources.pipes import readable
 
         if not isinstance(self.location, str):
-            return explained(self.label, lambda: readable(self.label, self.location))
+            return self.explained(lambda: readable(self.label, self.location))
         if Path(urls.path_of(self.location)).suffix.lower() in IMAGE_SUFFIXES:
-            return download(self.label, self.location)
-        # FFmpeg can seek in a file that has a length. One without is read here, as FFmpeg would not see it break off.
-        try:
-            transfer = Transfer(self.location)
-        except OSError:  # FFmpeg knows more ways to log in, and otherwise says what is wrong.
-            return None
-        if transfer.has_length:
-            transfer.close()
-            return None
-        return explained(self.label, lambda: readable(self.label, transfer))
+            return download(self.label, self.location, network)
+        return super().open_contents(network)
 
     def picture_at(self, index: int, options: Options) -> Picture:
         from streampipe.sources.file.redecoding import decode_at
@@ -229,8 +250,7 @@ class PipeStream(VideoSource):
     def reconnects(self) -> bool:
         return False
 
-    def open_contents(self) -> Any:
-        from streampipe.decode.container import explained
+    def open_contents(self, network: "Network") -> Any:
         from streampipe.sources.pipes import open_pipe, readable
 
-        return explained(self.label, lambda: readable(self.label, open_pipe(self.label, self.location)))
+        return self.explained(lambda: readable(self.label, open_pipe(self.label, self.location)))

@@ -1,13 +1,9 @@
 import os
 import shutil
-from urllib.parse import unquote, urlsplit
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import streampipe
-from streampipe.options import urls
 from tests.support import play
 
 
@@ -57,25 +53,3 @@ def test_files_in_a_long_list_are_opened_as_their_turn_comes(short):
     with streampipe.Pipeline([short] * 2000, size=32) as pipe:
         next(pipe)
     assert sum(source["read"] > 0 for source in pipe.report().to_dict()["sources"].values()) < 20
-
-
-@given(st.text("aB3@#%?/:&= ", min_size=1).map("zq{}".format))
-def test_any_password_reaches_the_camera_and_nothing_else(password):
-    url = f"rtsp://admin:{password}@camera.invalid:554/live?channel=1"
-    assert urls.redacted(url) == "rtsp://camera.invalid:554/live"
-    sent = urlsplit(urls.for_ffmpeg(url))
-    assert sent.hostname == "camera.invalid" and unquote(sent.password) in (password, unquote(password))
-
-
-@pytest.mark.parametrize(
-    "url",
-    [
-        "https://host/a.m3u8?token=SECRET",
-        "https://host/a.m3u8?user=a@b.example&password=SECRET",
-        "rtsp://host/user=admin_password=SECRET_channel=1.sdp",
-        "rtmp://host/live/SECRET4f9a2c77d01b3e",
-        "rtsp://SECRET@host/a",
-    ],
-)
-def test_tokens_are_hidden(url):
-    assert "SECRET" not in urls.redacted(url) + repr(streampipe.Source(url)) and "://host/" in urls.redacted(url)

@@ -12,7 +12,7 @@ from tools.clips import BITS, write_clip
 FRAMES, RATE, BAR = 300, 30, 48
 
 
-def make_clip(footage, path):
+def make_clip(footage, path, hevc_slices=0):
     """The footage as a camera would encode it, under a bar code."""
     capture, pictures = cv2.VideoCapture(str(footage)), []
     while len(pictures) < FRAMES:
@@ -33,6 +33,11 @@ def make_clip(footage, path):
         "maxrate": "5M",
         "bufsize": "4M",
     }
+    if hevc_slices:
+        settings = f"keyint=30:bframes=0:scenecut=0:open-gop=0:repeat-headers=1:slices={hevc_slices}"
+        return write_clip(
+            path, pictures, codec="libx265", options={"preset": "ultrafast", "b": "3M", "x265-params": settings}
+        )
     return write_clip(path, pictures, options=options)
 
 
@@ -70,6 +75,10 @@ class Sender:
         self.process.start()
         if not ready.wait(60):
             raise TimeoutError("the sender did not start")
+
+    def __getstate__(self):
+        """Another process can read the times, too."""
+        return {"_sent_s": self._sent_s}
 
     def delay_ms(self, camera, number):
         return (time.monotonic() - self._sent_s[camera * FRAMES + number % FRAMES]) * 1000

@@ -25,7 +25,7 @@ class LiveFeed:
         self.skip_policy = SkipPolicy(state)
         self.timeline = Timeline(state.interval_s, has_joins=True)
         self.rate = Rate(state.interval_s)
-        self._meter, self._state, self._fps = context.meter, state, settings.fps
+        self._meter, self.state, self._fps = context.meter, state, settings.fps
         self._sampler = Sampler(self._fps)
         self._index = 0
         self._last_arrival_s: float | None = None
@@ -34,13 +34,13 @@ class LiveFeed:
 
     def close(self) -> None:
         """End the source, once what is queued has been delivered."""
-        if self._state.live:  # It may have turned out to be a file.
-            self._context.end(self._state)
+        if self.state.live:  # It may have turned out to be a file.
+            self._context.end(self.state)
         self._queue.close()
 
     def skip(self, reason: str) -> None:
         self._index += 1
-        self._meter.drop(self._state, reason)
+        self._meter.drop(self.state, reason)
 
     def restart(self, interval_s: float) -> None:
         """A new connection: its timestamps are unrelated to the last one's."""
@@ -56,9 +56,13 @@ class LiveFeed:
         arrival_s: float,
         lag_s: float,
         work: tuple[float, float],
+        captured_s: float | None = None,
     ) -> None:
-        """``work`` is when decoding started and how long it took. The picture is made only if it is wanted."""
-        state, (started_s, work_s) = self._state, work
+        """``work`` is when decoding started and how long it took. The picture is made only if it is wanted.
+
+        ``captured_s`` is the camera's own word on the time of day.
+        """
+        state, (started_s, work_s) = self.state, work
         # Where timestamps give no step, as after an outage, the clock does.
         self.timeline.interval_s = max(arrival_s - (self._last_arrival_s or arrival_s), self.rate.interval_s / 4)
         self._last_arrival_s = arrival_s
@@ -77,17 +81,20 @@ class LiveFeed:
         if reason:
             self._emitter.skip(state, index, started_s, work_s, reason)
             return
-        self._emitter.emit(state, index, time_s, make(), started_s, work_s, due_s=arrival_s, upstream_s=lag_s)
+        captured_s = captured_s or self._meter.clock.unix_s(arrival_s - lag_s)
+        self._emitter.emit(
+            state, index, time_s, make(), started_s, work_s, due_s=arrival_s, upstream_s=lag_s, captured_s=captured_s
+        )
         self._emitter.flush()
         if state.removed:
             self.close()
 
     def offer_now(self, picture: Picture, time_s: float | None = None) -> None:
         """A picture that the application has just made, on whose thread nothing of the run's is raised."""
-        if self._state.removed or self.supervisor.stopping:
+        if self.state.removed or self.supervisor.stopping:
             return
         now_s = self._meter.clock.now()
-        self._meter.read(self._state)
+        self._meter.read(self.state)
         try:
             self.offer(lambda: picture, _PUSHED, now_s if time_s is None else time_s, now_s, 0, (now_s, 0))
         except Aborted:

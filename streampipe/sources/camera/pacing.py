@@ -7,22 +7,18 @@ from streampipe.decode.container import Demuxer
 from streampipe.decode.timeline import Timeline
 from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
-from streampipe.runtime.supervisor import Supervisor
-from streampipe.sources.camera.fragments import Reassembly
 
 TimedPacket = tuple[Any, float | None, float]  # a packet, its timestamp, and when it came
 
 _HLS_SLIP_S = 0.5  # A segment that comes later than this starts the pace anew.
 
 
-def as_they_come(video: Demuxer, clock: Clock, supervisor: Supervisor) -> Iterator[TimedPacket]:
-    is_rtsp = video.format == "rtsp"
-    for packet in Reassembly(video, clock, supervisor.check).packets() if is_rtsp else iter(video.read, None):
-        yield packet, video.pts_s(packet.pts), clock.now()
-
-
 def at_their_pace(
-    video: Demuxer, clock: Clock, supervisor: Supervisor, reopen: Callable[[], Demuxer] | None
+    video: Demuxer,
+    read: Callable[[Demuxer], Iterator[Any]],
+    clock: Clock,
+    pause: Callable[[float], None],
+    reopen: Callable[[], Demuxer] | None,
 ) -> Iterator[TimedPacket]:
     """With ``reopen`` it never ends, and timestamps go on rising from lap to lap."""
     interval_s = video.declared_interval_s
@@ -30,11 +26,11 @@ def at_their_pace(
     try:
         while True:
             shift_s, packets = None, 0
-            for packets, packet in enumerate(iter(lap.read, None), 1):  # noqa: B007
+            for packets, packet in enumerate(read(lap), 1):  # noqa: B007
                 due_s = epoch_s + pace.place(lap.pts_s(packet.dts))
                 if video.format == "hls" and (slip_s := clock.now() - due_s) > _HLS_SLIP_S:
                     epoch_s, due_s = epoch_s + slip_s, due_s + slip_s
-                supervisor.pause(due_s - clock.now())
+                pause(due_s - clock.now())
                 if (pts_s := lap.pts_s(packet.pts)) is not None:
                     shift_s = next_lap_s - pts_s if shift_s is None else shift_s
                     pts_s += shift_s
