@@ -1,6 +1,6 @@
 """Live cameras over RTSP on loopback: the time from sending a frame to holding its tensor.
 
-    python -m tools.benchmarks.live FOOTAGE [--parts idle slow_model many degrade outage] [--seconds 20]
+    python -m tools.benchmarks.live FOOTAGE [--parts idle slow_model many degrade outage crowd] [--seconds 20]
 
 The sender and the server share the machine's cores with whoever is measured.
 """
@@ -8,6 +8,8 @@ The sender and the server share the machine's cores with whoever is measured.
 import argparse
 import contextlib
 import itertools
+import multiprocessing
+import os
 import queue
 import tempfile
 import threading
@@ -22,6 +24,7 @@ import numpy as np
 from tools.benchmarks.sender import FRAMES, RATE, Sender, make_clip, number_in
 from tools.benchmarks.timing import header, row
 from tools.cameras import CameraServer
+from tools.clips import write_clip
 
 WARM_UP_S = 4
 BOX = 140, 0, 360, 640
@@ -220,8 +223,37 @@ def outage(server, clip, _seconds):
     row("streampipe", int(lost), f"{back_s:.2f}")
 
 
+def burn():
+    while True:
+        pass
+
+
+def crowd(server, clip, seconds):
+    """Beside one spinning process for each core."""
+    import streampipe
+
+    header(f"60 small cameras, busy machine, {seconds:g} s", "reconnects", "lost events", "corrupt", "frames delivered")
+    small = write_clip(clip.with_name("small.mp4"), FRAMES, (240, 320), options={"g": "30", "bf": "0"})
+    events, burners = (
+        [],
+        [multiprocessing.get_context("spawn").Process(target=burn, daemon=True) for _ in range(os.cpu_count())],
+    )
+    with cameras(server, small, 60) as (urls, _):
+        for burner in burners:
+            burner.start()
+        with streampipe.Pipeline(
+            urls, size=160, batch_size=16, duration=seconds, on_event=lambda e: events.append(e.kind)
+        ) as pipe:
+            delivered = sum(map(len, pipe))
+        for burner in burners:
+            burner.kill()
+    sources = pipe.report().to_dict()["sources"].values()
+    reconnects, corrupt = sum(s["reconnects"] for s in sources), sum(s["dropped"].get("corrupt", 0) for s in sources)
+    row("streampipe", reconnects, events.count("lost"), corrupt, f"{delivered / sum(s['read'] for s in sources):.1%}")
+
+
 def main():
-    parts = {part.__name__: part for part in (idle, slow_model, many, degrade, outage)}
+    parts = {part.__name__: part for part in (idle, slow_model, many, degrade, outage, crowd)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("footage", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
