@@ -103,7 +103,7 @@ def test_a_dropped_pipeline_cleans_up_without_the_garbage_collector():
 @pytest.mark.parametrize("options", [{}, {"realtime": True}, {"loop": True}])
 def test_no_decoder_waits_for_the_garbage_collector(clip, options):
     """One with threads would hang a DataLoader's forked worker."""
-    path = clip(None, 30, (1600, 2560), options={"preset": "ultrafast"})
+    path = clip(None, 30, (2160, 3840), options={"preset": "ultrafast"})
     gc.disable()
     try:
         with streampipe.Pipeline(path, size=32, workers=2, **options) as pipe:

@@ -1,5 +1,6 @@
 """Starting, stopping and failing, from every direction."""
 
+import gc
 import contextlib
 import json
 import logging
@@ -57,6 +58,15 @@ class Collector:
         self.calls.append("close")
 
 
+@pytest.fixture
+def no_collector_callbacks():
+    """Hypothesis leaves one behind, and Python drops a KeyboardInterrupt that lands in it."""
+    callbacks, gc.callbacks[:] = gc.callbacks[:], []
+    yield
+    gc.callbacks[:] = callbacks
+
+
+@pytest.mark.usefixtures("no_collector_callbacks")
 def test_ctrl_c_always_stops_the_loop_and_leaves_a_whole_report(short, tmp_path):
     draws = random.Random(0)
     for _ in range(60):

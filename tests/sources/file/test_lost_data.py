@@ -46,7 +46,8 @@ def test_a_transfer_that_breaks_gives_what_came_and_then_says_so(clip, tmp_path,
     with serving(tmp_path) as url:
         frames, message, _ = until_error(f"{url}/{manner}/{name}")
     assert numbers(frames[:80]) == list(range(80)) and len(frames) < 250
-    assert name in message and "IncompleteRead" not in message
+    assert name.replace("a.ts", "***.ts") in message  # The name of an MPEG-TS stream is often its key.
+    assert "IncompleteRead" not in message
 
 
 def test_an_image_whose_transfer_breaks_is_named(tmp_path):
