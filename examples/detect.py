@@ -1,32 +1,28 @@
-"""A real detector on a file, saved as an annotated video and as JSON Lines. Needs the hf extra.
+"""Any model on a file, saved as an annotated video and as JSON Lines.
 
-python examples/detect.py VIDEO [SECONDS]
+python examples/detect.py VIDEO yolo11n.pt                 # needs Ultralytics
+python examples/detect.py VIDEO best.onnx                  # needs the onnx extra
+python examples/detect.py VIDEO facebook/detr-resnet-50    # needs the hf extra
 """
 
-import sys
-
-import torch
-from torchvision.transforms import v2
-from transformers import AutoImageProcessor, AutoModelForObjectDetection
+import argparse
+from collections import Counter
 
 import streampipe
 
-NAME = "facebook/detr-resnet-50"
-processor, model = AutoImageProcessor.from_pretrained(NAME), AutoModelForObjectDetection.from_pretrained(NAME).eval()
-transform = v2.Compose(
-    [
-        v2.Resize(800, max_size=1333),
-        v2.ToImage(),
-        v2.ToDtype(torch.float32, scale=True),
-        v2.Normalize(processor.image_mean, processor.image_std),
-    ]
-)
+parser = argparse.ArgumentParser()
+parser.add_argument("video")
+parser.add_argument("model")
+parser.add_argument("--threshold", type=float, default=0.5)
+parser.add_argument("--fps", type=float)
+arguments = parser.parse_args()
 
-end = float(sys.argv[2]) if len(sys.argv) > 2 else None
 outputs = ["out/detect.mp4", "out/detect.jsonl"]
-with streampipe.Pipeline(sys.argv[1], transform=transform, fps=2, end=end, output=outputs) as pipe, torch.no_grad():
+with streampipe.Pipeline(
+    arguments.video, model=arguments.model, threshold=arguments.threshold, fps=arguments.fps, output=outputs
+) as pipe:
     for batch in pipe:
-        sizes = [batch.tensor.shape[2:]] * len(batch)
-        found = processor.post_process_object_detection(model(batch.tensor), threshold=0.7, target_sizes=sizes)
-        pipe.save(batch, found, [[model.config.id2label[int(label)] for label in each["labels"]] for each in found])
+        for frame, result in zip(batch.frames, batch.results, strict=True):
+            print(f"{frame.time_s:.2f} s:", dict(Counter(result.labels)))
+        pipe.save(batch)
 print(pipe.report())

@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 from streampipe.errors import ConfigError
 from streampipe.picture import Picture
 from streampipe.preprocess.cpu import render
-from streampipe.preprocess.geometry import Placement
+from streampipe.preprocess.crops import Cropper, cropper_for, regions_in
+from streampipe.preprocess.geometry import Placement, Region
 
 if TYPE_CHECKING:
     import torch
+
+    from streampipe.inference.result import Result
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -44,25 +47,30 @@ class Frame:
         return render(self.picture)
 
     def to_source(self, boxes: Any) -> Any:
-        """xyxy boxes from tensor pixels to picture pixels: a tensor for a tensor, otherwise an array.
+        """From tensor pixels to picture pixels: a tensor for a tensor, otherwise an array. Nothing is clipped.
 
-        Nothing is clipped.
+        The last axis holds a box (x1, y1, x2, y2), a point (x, y), or a keypoint (x, y, score).
         """
-        if isinstance(self.placement, str):
-            raise ConfigError(f"boxes cannot be mapped back through {self.placement}, which may have moved the pixels")
-        rows, columns = self.placement
-        scale, origin = [columns.scale, rows.scale] * 2, [columns.origin, rows.origin] * 2
+        rows, columns = self.known_placement()
         is_tensor = hasattr(boxes, "new_tensor")
         boxes = (
             (boxes if boxes.element_size() >= 4 and boxes.is_floating_point() else boxes.float())
             if is_tensor
             else np.asarray(boxes, float)
         )
-        if 0 in boxes.shape:
-            return boxes.reshape(0, 4)
-        if boxes.shape[-1:] != (4,):
-            raise ConfigError(f"boxes must be N x 4 (x1, y1, x2, y2), not {tuple(boxes.shape)}")
+        if boxes.shape[-1:] not in ((2,), (3,), (4,)):
+            if 0 in boxes.shape:
+                return boxes.reshape(0, 4)
+            raise ConfigError(f"boxes must be N x 4 (x1, y1, x2, y2) and points N x 2, not {tuple(boxes.shape)}")
+        points, scores = divmod(boxes.shape[-1], 2)
+        scale = [columns.scale, rows.scale] * points + [1.0] * scores
+        origin = [columns.origin, rows.origin] * points + [0.0] * scores
         return boxes * boxes.new_tensor(scale) + boxes.new_tensor(origin) if is_tensor else boxes * scale + origin
+
+    def known_placement(self) -> Placement:
+        if isinstance(self.placement, str):
+            raise ConfigError(f"boxes cannot be mapped back through {self.placement}, which may have moved the pixels")
+        return self.placement
 
     def __repr__(self) -> str:
         return f"Frame(source={self.source!r}, index={self.index}, time_s={self.time_s:.3f}, size={self.size})"
@@ -72,6 +80,32 @@ class Frame:
 class Batch:
     tensor: "torch.Tensor"  # the caller's to keep and to change
     frames: list[Frame]
+    results: "list[Result] | None" = None  # one for each frame, if the pipeline has a model
 
     def __len__(self) -> int:
         return len(self.frames)
+
+    def crops(self, boxes: Any = None, size: Any = 224, **options: Any) -> "Batch":
+        """A batch with a row for each box, in order, cut from the full-size pictures.
+
+        ``boxes`` has a ``Result``, or N x 4 boxes in picture pixels, for each frame; by default it is ``results``.
+        The options are those of ``Preprocess``, but ``fit`` is ``"stretch"`` unless you say otherwise.
+        """
+        boxes = self.results if boxes is None else [boxes] if hasattr(boxes, "boxes") else boxes
+        if boxes is None or len(boxes) != len(self.frames):
+            got = "none" if boxes is None else len(boxes)
+            raise ConfigError(f"crops takes one entry of boxes for each frame: got {got} for {len(self.frames)}")
+        cropper = cropper_for({"size": size, "fit": "stretch", "device": str(self.tensor.device), **options})
+        regions = [regions_in(frame.size, each) for frame, each in zip(self.frames, boxes, strict=True)]
+        return crop(cropper, self.frames, regions)
+
+
+def crop(cropper: Cropper, frames: list[Frame], regions: list[list[Region]]) -> Batch:
+    """``regions`` has a list for each frame."""
+    tensor, placements = cropper.cut([frame.picture for frame in frames], regions)
+    owners = [frame for frame, own in zip(frames, regions, strict=True) for _ in own]
+    rows = [
+        Frame(frame.source, frame.index, frame.time_s, frame.age_ms, frame.picture, placement, frame.timestamp)
+        for frame, placement in zip(owners, placements, strict=True)
+    ]
+    return Batch(tensor, rows)

@@ -1,7 +1,7 @@
 """A running pipeline's parts, wired together.
 
-    sources ─► decode ─► filters ─► queues ─► preprocess ─► batch ─► transfer ─► caller ─► outputs
-    registry   Emitter ──────────►            Batcher ─────────────────────►               Saver
+    sources ─► decode ─► filters ─► queues ─► preprocess ─► batch ─► transfer ─► model ─► caller ─► outputs
+    registry   Emitter ──────────►            Batcher ─────────────────────►     ModelStage         Saver
 
 Each stage has the policy judge its time, and the meter records that for the report. The supervisor calls the ``on_``
 methods. No thread refers to the ``Pipeline`` itself, only to this, so a pipeline that is dropped can close.
@@ -19,6 +19,8 @@ from streampipe.decode.decoder import make_decoders
 from streampipe.decode.emit import FrameFilter
 from streampipe.errors import SourceError
 from streampipe.frame import Batch
+from streampipe.inference.stage import ModelStage
+from streampipe.inference.threads import limit_torch_threads
 from streampipe.options.pipeline import Options
 from streampipe.preprocess.devices import make_preprocessor
 from streampipe.reporting.recorder import Recorder
@@ -38,25 +40,28 @@ from streampipe.sources.registry import SourceRegistry
 from streampipe.storage import files
 
 if TYPE_CHECKING:
+    from streampipe.inference.finder import Finder
     from streampipe.serving.server import Server
 
 _SPANS_WORTH_A_FLUSH = 256
 
 
 class Graph:
-    def __init__(self, options: Options, supervisor: Supervisor, clock: Clock) -> None:
+    def __init__(self, options: Options, supervisor: Supervisor, clock: Clock, finder: "Finder | None") -> None:
         self.options, self.supervisor, self.clock = options, supervisor, clock
         self.cores = cores = options.workers or usable_cores()
 
         self.recorder = Recorder(trace=options.trace is not None)
         self.meter = Meter(self.recorder, supervisor.events.publish, clock)
-        self.policy = BudgetPolicy(Limits(options.budgets, options.batch_size), self.meter)
+        self._finder, model_workers = finder, finder.model.workers if finder else 0
+        self.policy = BudgetPolicy(Limits(options.budgets, options.batch_size, model_workers), self.meter)
 
         self.preprocessor = preprocessor = make_preprocessor(options, self.meter)
         self._preprocess_workers = math.ceil(cores * preprocessor.workers_per_core)
         self.batcher = supervisor.watch(
             Batcher(preprocessor, self.policy, options.batch_size, self._preprocess_workers)
         )
+        self.model = supervisor.watch(ModelStage(self.batcher, finder, self.policy)) if finder else None
 
         decoders = make_decoders(options, clock, cores, preprocessor.device if preprocessor.takes_gpu_frames else None)
         self.cache = Cache(options, options.cache, preprocessor.fitter) if options.cache else None
@@ -88,6 +93,8 @@ class Graph:
             self._connect_by_s = began_s + (options.connect_timeout or math.inf)
         for _ in range(self._preprocess_workers):
             self.supervisor.workers.start("preprocess", self.batcher.work, USER_CODE_PATIENCE_S)
+        for _ in range(self.policy.limits.model_workers):
+            self.supervisor.workers.start("model", self._run_model, USER_CODE_PATIENCE_S)
         self.saver.start()
         self._record_depths()
 
@@ -119,7 +126,7 @@ class Graph:
         if self.options.trace and self.meter.began_s is not None:
             from streampipe.reporting.trace import write_trace
 
-            write_trace(self.options.trace, self.recorder)
+            write_trace(self.options.trace, self.recorder, self.policy.limits.stages)
 
     def next_batch(self) -> Batch | None:
         """None at the end, or once a stop has been asked for."""
@@ -127,7 +134,7 @@ class Graph:
             away_s = self._time_consumer()
             self.saver.wait_for_room()
             self.supervisor.check()
-            handed = self.batcher.next_batch(away_s)
+            handed = (self.model or self.batcher).next_batch(away_s)
         except Aborted:
             return None
         if handed is None:
@@ -139,7 +146,7 @@ class Graph:
         return batch
 
     def save(self, batch: Batch, boxes: Any, labels: Any, scores: Any) -> None:
-        annotated_frames = annotate(batch.frames, boxes, labels, scores)
+        annotated_frames = annotate(batch.frames, batch.results if boxes is None else boxes, labels, scores)
         if self.server:
             self.server.gallery.show_annotated(annotated_frames)
         if self.saver.sinks:
@@ -156,11 +163,23 @@ class Graph:
         sections |= self.preprocessor.describe() | ({"saves": self.saver.counts()} if self.saver.sinks else {})
         return snapshot(self.recorder, self.policy, sections, brief=brief)
 
+    def _run_model(self) -> None:
+        """A stop waits for the call in progress: a thread that is left inside torch can abort the process at exit."""
+        assert self.model and self._finder
+        workers, longest_s = self._finder.model.workers, self._finder.model.warm_up_s or 0.0
+        limit_torch_threads(max(self.cores // workers, 1))
+        work_s: float | None = 0.0
+        while work_s is not None:
+            longest_s = max(longest_s, work_s)
+            self.supervisor.workers.set_patience(USER_CODE_PATIENCE_S + 2 * workers * longest_s)
+            work_s = self.model.work_once()
+
     def _time_consumer(self) -> float:
         handed_s, self._handed_s = self._handed_s, None
         return math.inf if handed_s is None else self.time_callers_stage("consumer", handed_s)
 
     def _record_depths(self) -> None:
         depths = self.batcher.depths() | ({"save": self.saver.depth} if self.saver.sinks else {})
+        depths |= {"model": self.model.depth} if self.model else {}
         with self.meter.lock:
             self.recorder.record_depths(depths, self.clock.now())

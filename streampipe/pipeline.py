@@ -5,11 +5,11 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from streampipe.budgets.limits import STAGES, Budget, parse_budget
+from streampipe.budgets.limits import STAGES, STAGES_WITHOUT_MODEL, Budget, check_after_delivery, parse_budget
 from streampipe.errors import ConfigError, SourceError, bad_choice
 from streampipe.options.definition import from_mapping
 from streampipe.options.keywords import PipelineKeywords
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from streampipe.frame import Batch
     from streampipe.graph import Graph
+    from streampipe.inference.finder import Finder
 
 
 def _is_in_event_loop() -> bool:
@@ -53,6 +54,7 @@ class Pipeline:
 
     def __init__(self, source: Sources, *, clock: Clock | None = None, **options: Unpack[PipelineKeywords]) -> None:
         self.options = from_mapping(Options, options)
+        self._given = options
         self._first_sources = resolve(source, self.options)
         if all(complaints := [each.complaint or "" for each in self._first_sources]):
             raise SourceError("; ".join(complaints))
@@ -61,7 +63,7 @@ class Pipeline:
         self._load_lock = threading.Lock()
         self._in_with = self._is_used_up = False
         self._consumer: threading.Thread | None = None  # the thread that iterates, to which failures belong
-        self._stages_used = set(STAGES)
+        self._stages_used = set(STAGES_WITHOUT_MODEL if self.options.model is None else STAGES)
         self._awaited: asyncio.Future[Batch | None] | None = None
         if self.options.on_event:
             self.subscribe(self.options.on_event)
@@ -90,10 +92,22 @@ class Pipeline:
             if self._loaded is None:
                 from streampipe.graph import Graph
 
-                graph = Graph(self.options, self._supervisor, self._clock)
+                finder = None if self.options.model is None else self._load_model()
+                graph = Graph(self.options, self._supervisor, self._clock, finder)
                 graph.sources.add(self._first_sources)
                 self._loaded = self._supervisor.graph = graph
             return self._loaded
+
+    def _load_model(self) -> "Finder":
+        """The options change, as the model brings its own preprocessing."""
+        from streampipe.inference.finder import Finder
+        from streampipe.inference.models.loading import load_model, options_with
+
+        model = load_model(self._given)
+        self.options = from_mapping(Options, options_with(model, self._given))
+        finder = Finder(model, self.options)
+        finder.warm_up()
+        return finder
 
     # Starting and stopping.
 
@@ -207,7 +221,9 @@ class Pipeline:
     def _check_stages_used(self) -> None:
         if any(state.delivered for state in self.source_states):
             for name in self.options.budgets.keys() - self._stages_used:
-                raise bad_choice("budget stage", name, [*STAGES, "a name that is given to pipe.stage()"])
+                raise bad_choice(
+                    "budget stage", name, [*self._graph.policy.limits.stages, "a name that is given to pipe.stage()"]
+                )
 
     # asyncio. Every call that may block runs on a thread.
 
@@ -246,8 +262,9 @@ class Pipeline:
     def save(self, batch: "Batch", boxes: Any = None, labels: Any = None, scores: Any = None) -> None:
         """Have a batch drawn and written in the background. Each argument has one entry for each frame.
 
-        Boxes are xyxy in tensor pixels. An entry of ``boxes`` may also be a torchvision detector's dict or
-        supervision's ``Detections``, labels and scores included, or a ``Result`` in picture pixels.
+        Boxes are xyxy in tensor pixels. An entry of ``boxes`` may also be a torchvision detector's dict, Ultralytics'
+        ``Results`` or supervision's ``Detections``, each taken whole, or a ``Result`` in picture pixels. Without
+        ``boxes``, the batch's own ``results`` are saved.
         """
         if not self.options.output and not self.options.serve:
             raise ConfigError("save needs somewhere to write: give the Pipeline an output, such as output='out/'")
@@ -258,11 +275,13 @@ class Pipeline:
     @contextlib.contextmanager
     def stage(self, name: str, budget: str | Budget | None = None) -> Iterator[None]:
         """Time a step of your own, as a stage in the report. Its budget may also be in the ``budgets`` option."""
-        if name in STAGES or not name or ":" in name:
-            raise ConfigError(f"a stage's name must have no colon and be none of {', '.join(STAGES)}, unlike {name!r}")
+        if name in STAGES_WITHOUT_MODEL or not name or ":" in name:
+            taken = ", ".join(STAGES_WITHOUT_MODEL)
+            raise ConfigError(f"a stage's name must have no colon and be none of {taken}, unlike {name!r}")
         graph = self._graph
+        name = "second model" if name == "model" and graph.model else name
         if budget is not None:
-            graph.policy.limits.set(name, parse_budget(name, budget))
+            graph.policy.limits.set(name, check_after_delivery(name, parse_budget(name, budget)))
         self._stages_used.add(name)
         started_s = self._clock.now()
         yield
@@ -300,3 +319,10 @@ class Pipeline:
 
     def report(self) -> Report:
         return Report(self._supervisor.call(self._graph.report))
+
+
+def consume(pipe: Pipeline, batches: Iterable["Batch"]) -> None:
+    """The whole of a command's application: save each batch, if there is anywhere to."""
+    for batch in batches:
+        if pipe.options.output or pipe.options.serve:
+            pipe.save(batch)

@@ -7,18 +7,16 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from PIL import Image
-from torchvision import models
-from torchvision.ops import box_iou
 
 import streampipe
-from streampipe.inference.models import prepare
 from streampipe.options.config_file import read_config
-from tests.support import ROOT, SAMPLE, command, needs_module
+from tests.inference.support import picture_with
+from tests.support import ROOT, SAMPLE, needs_module
+from tools.clips import write_clip
+from tools.yolo import exported, random_yolo
 
 pytestmark = pytest.mark.slow
-DETR = "facebook/detr-resnet-50"
 
 
 def run(*arguments, cwd):
@@ -43,48 +41,45 @@ def test_see_transforms(tmp_path):
     )
 
 
-def test_detect(tmp_path):
+@pytest.mark.parametrize("kind", ["pt", "onnx"])
+def test_detect_with_yolo(short, tmp_path, kind):
+    needs_module("ultralytics", "onnx", "onnxruntime")
+    model = random_yolo("yolo11n", SAMPLE, tmp_path / "best.pt")
+    model = exported(model, "export.onnx") if kind == "onnx" else model
+    run(ROOT / "examples/detect.py", short, model, "--threshold", 0, "--fps", 2, cwd=tmp_path)
+    lines = [json.loads(line) for line in (tmp_path / "out/detect.jsonl").read_text().splitlines()]
+    assert len(lines) == len(list(streampipe.Pipeline(tmp_path / "out/detect.mp4"))) == 4
+    assert all(line["boxes"] for line in lines)
+
+
+def test_two_stages(corpus, tmp_path):
     needs_module("transformers", "timm")
-    run(ROOT / "examples/detect.py", SAMPLE, 0.6, cwd=tmp_path)
+    run(ROOT / "examples/two_stages.py", corpus / "images/truck_1800x1200.jpg", cwd=tmp_path)
+    line = json.loads((tmp_path / "out/vehicles.jsonl").read_text())
+    assert line["extra"]["kind"][line["labels"].index("truck")] == "pickup"
+
+
+def test_count_people(tmp_path):
+    """Two white figures cross to the right and one to the left. A fourth stops short."""
+    needs_module("supervision", "trackers")
+    starts = (100, 4), (60, 4), (220, -4), (10, 1)
+    walks = [
+        [(x + step * i, 5 + 45 * row, x + step * i + 24, 40 + 45 * row) for row, (x, step) in enumerate(starts)]
+        for i in range(40)
+    ]
+    write_clip(tmp_path / "door.mp4", [picture_with((192, 320), boxes) for boxes in walks])
+    (tmp_path / "white.py").write_text(
+        f"import sys\nsys.path.append({str(ROOT)!r})\nfrom tests.inference.support import find_white\n"
+        "def find(tensor):\n"
+        "    return [each | {'labels': ['person'] * len(each['boxes'])} for each in find_white(tensor)]\n"
+    )
     assert (
-        len((tmp_path / "out/detect.jsonl").read_text().splitlines())
-        == len(list(streampipe.Pipeline(tmp_path / "out/detect.mp4")))
-        == 2
+        run(ROOT / "examples/count_people.py", "door.mp4", "white:find", cwd=tmp_path)
+        == "door.mp4: 2 to the right, 1 to the left\n"
     )
-
-
-def test_detrs_boxes_match_those_from_its_own_preprocessing(corpus, tmp_path):
-    needs_module("transformers", "timm")
-    import transformers
-
-    paths = sorted((corpus / "footage").iterdir())
-    assert command("run", *paths, "--end", 0.01, "--model", DETR, "--output", tmp_path / "a.jsonl").returncode == 0
-    processor, model = (
-        transformers.AutoImageProcessor.from_pretrained(DETR),
-        transformers.AutoModelForObjectDetection.from_pretrained(DETR),
-    )
-    overlaps = []
-    for batch, line in zip(
-        streampipe.Pipeline(paths, end=0.01), (tmp_path / "a.jsonl").read_text().splitlines(), strict=True
-    ):
-        with torch.no_grad():
-            outputs = model(**processor(Image.fromarray(batch.frames[0].image()), return_tensors="pt"))
-        (theirs,) = processor.post_process_object_detection(outputs, threshold=0.9, target_sizes=[batch.frames[0].size])
-        overlaps += box_iou(theirs["boxes"], torch.tensor(json.loads(line)["boxes"])).amax(1).tolist()
-    assert len(overlaps) > 15 and min(overlaps) > 0.9
-
-
-@pytest.mark.parametrize("name", ["ssdlite320_mobilenet_v3_large", "fasterrcnn_mobilenet_v3_large_320_fpn"])
-def test_a_torchvision_detector_sees_what_its_own_transform_would_make(name, monkeypatch):
-    """With random weights: the trained ones are a large download."""
-    network = models.get_model(name, weights=None, weights_backbone=None).eval()
-    monkeypatch.setattr(models, "get_model", lambda *_, **__: network)
-    model, options = prepare(name, 0.0, {})
-    batch = next(iter(streampipe.Pipeline(SAMPLE, **options)))
-    whole = torch.from_numpy(batch.frames[0].image()).permute(2, 0, 1) / 255
-    ours, theirs = (network.transform([image])[0].tensors for image in (batch.tensor[0], whole))
-    assert ours.shape == theirs.shape and (ours - theirs).abs().mean() < 0.02
-    assert all(isinstance(label, str) for label in model(batch.tensor)[0]["labels"])
+    last = json.loads((tmp_path / "out/people.jsonl").read_text().splitlines()[-1])
+    assert sorted(box[0] for box in last["boxes"]) == pytest.approx(sorted(box[0] for box in walks[-1]), abs=1.5)
+    assert len(set(last["track_ids"])) == 4
 
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

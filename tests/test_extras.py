@@ -5,7 +5,7 @@ import pytest
 
 WITHOUT = (
     "import sys; sys.modules.update(dict.fromkeys(['ray', 'pyarrow', "
-    "'uvicorn', 'transformers'])); from streampipe.cli import main; main()"
+    "'uvicorn', 'transformers', 'timm', 'onnxruntime'])); from streampipe.cli import main; main()"
 )
 
 
@@ -14,11 +14,14 @@ WITHOUT = (
     [
         (["map", "--model", "a:b", "--output", "out"], "ray"),
         (["run", "--address", "127.0.0.1:1"], "ray"),
+        (["run", "--model", "a.onnx"], "onnx"),
         (["run", "--serve", "0"], "serve"),
+        (["run", "--model", "timm/resnet18.a1_in1k"], "hf"),
         (["run", "--model", "facebook/detr-resnet-50"], "hf"),
     ],
 )
 def test_a_feature_without_its_extra_says_what_to_install(short, tmp_path, arguments, extra):
+    (tmp_path / "a.onnx").touch()
     result = subprocess.run(
         [sys.executable, "-c", WITHOUT, *arguments, short], cwd=tmp_path, capture_output=True, text=True
     )

@@ -16,7 +16,7 @@ from streampipe.frame import Batch
 from streampipe.picture import DeferredPicture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.runtime.channel import Aborted
-from streampipe.runtime.state import Item
+from streampipe.runtime.state import Item, SourceState
 from streampipe.runtime.wakeup import Wakeup
 
 # How far batches are made ahead of the caller, counting tensors and the pictures that their frames keep.
@@ -63,14 +63,14 @@ class Batcher:
         self._holds = 0
         self._asked = self._caller_waits = self._caller_sleeps = self._aborted = False
         self._caller_is_slow = True
-        self._has_live = False
+        self.has_live = False
         self._wake_at_s = math.inf
 
     def add(self, make: Callable[..., QueueT]) -> QueueT:
         queue = make(self._lock, self._wake, self._policy)
         with self._lock:
             self._queues.append(queue)
-            self._has_live |= queue.live
+            self.has_live |= queue.live
         return queue
 
     def hold_open(self) -> None:
@@ -87,6 +87,11 @@ class Batcher:
         with self._lock:
             ready = sum(len(pending.items) for pending in self._pending if pending.groups is not None)
             return {"decoded": sum(len(queue) for queue in self._queues), "ready": ready}
+
+    def has_newer(self, state: SourceState) -> bool:
+        """Whether a frame of this live source is waiting."""
+        with self._lock:
+            return any(queue.state is state and len(queue) for queue in self._queues)
 
     def abort(self) -> None:
         with self._lock:
@@ -166,7 +171,7 @@ class Batcher:
         return self._pending[-1] if self._pending and self._pending[-1].closed_s is None else None
 
     def _has_room(self) -> bool:
-        if self._has_live:
+        if self.has_live:
             return self._caller_waits and not self._pending
         if not (count := len(self._pending)):
             return True
@@ -207,7 +212,7 @@ class Batcher:
         for _ in range(len(self._queues)):
             queue = self._queues.popleft()
             if queue.finished:
-                self._has_live = any(other.live for other in self._queues)
+                self.has_live = any(other.live for other in self._queues)
                 continue
             self._queues.append(queue)
             if not (item := self._due_frame(queue, now_s)):
@@ -294,12 +299,14 @@ class Batcher:
                 self._wake()
 
     def _hand_over(self, pending: _PendingBatch, slots: list[int]) -> HandOver | None:
-        now_s = self._clock.now()
-        slots = [slot for slot in slots if self._policy.judge_total(pending.items[slot], now_s)]
+        now_s, is_last_stage = self._clock.now(), not self._policy.limits.model_workers
+        if is_last_stage:
+            slots = [slot for slot in slots if self._policy.judge_total(pending.items[slot], now_s)]
         if not slots:
             return None
         items = [pending.items[slot] for slot in slots]
         ages_s = [item.age_s(now_s) for item in items]
         batch = make_batch(pending.buffer, slots, items, ages_s)
-        self._meter.deliver(items, ages_s, now_s)
+        if is_last_stage:
+            self._meter.deliver(items, ages_s, now_s)
         return batch, items

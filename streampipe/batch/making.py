@@ -35,13 +35,8 @@ def make_batch(buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s:
 def preprocess_now(preprocessor: Preprocessor, pictures: list[Picture], indices: Iterator[int]) -> Batch:
     """One batch on the calling thread, with no pipeline around it."""
     items = [Item(_NO_SOURCE, next(indices), 0.0, 0.0, 0.0, picture) for picture in pictures]
-    shapes, slots = {preprocessor.shape(item) for item in items}, list(range(len(items)))
-    if len(shapes) == 1:
-        buffer = preprocessor.new_buffer(shapes.pop(), len(items))
-        for slot, item in enumerate(items):
-            buffer.prepare(slot, item)()
-        if buffer.finish(slots) == [slots]:
-            return make_batch(buffer, slots, items, [0.0] * len(slots))
+    if buffer := preprocessor.fill_now(items):
+        return make_batch(buffer, list(range(len(items))), items, [0.0] * len(items))
     raise ConfigError(
         "a batch needs at least one picture, and all must come out in one size: set size, or pass them singly"
     )

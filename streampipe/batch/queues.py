@@ -19,6 +19,7 @@ class FrameQueue:
     """Producers call ``put`` and ``close``; the batcher calls the rest with ``lock`` held."""
 
     live = False
+    state: SourceState | None = None  # a live source's
     runs_ahead = False  # its frames may be prepared before the caller first asks
 
     def __init__(self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy) -> None:
@@ -217,12 +218,13 @@ class LatestQueue(FrameQueue):
     """
 
     live = True
+    state: SourceState
 
     def __init__(
         self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy, state: SourceState, *, grace: float
     ) -> None:
         super().__init__(lock, wake, policy)
-        self._state, self._grace = state, grace
+        self.state, self._grace = state, grace
         self._items: deque[Item] = deque()
 
     def __len__(self) -> int:
@@ -230,11 +232,11 @@ class LatestQueue(FrameQueue):
 
     @property
     def finished(self) -> bool:
-        return (self._closed or self._state.removed) and not self._items
+        return (self._closed or self.state.removed) and not self._items
 
     def put(self, items: list[Item]) -> None:
         with self._lock:
-            if self._closed or self._state.removed:
+            if self._closed or self.state.removed:
                 raise Aborted
             self._items += items
             self._trim(self._policy.meter.clock.now(), self._policy.limits.batch_size)
@@ -257,12 +259,12 @@ class LatestQueue(FrameQueue):
     def _trim(self, now_s: float, keep: int) -> None:
         while len(self._items) > keep and not self._worth_keeping(self._items[0], now_s):
             self._items.popleft()
-            self._policy.meter.drop(self._state, "stale")
+            self._policy.meter.drop(self.state, "stale")
 
     def _worth_keeping(self, item: Item, now_s: float) -> bool:
         total = self._policy.limits.explicit.get("total")
         if total is None:
-            return now_s - item.ready_s < self._grace * self._state.interval_s
+            return now_s - item.ready_s < self._grace * self.state.interval_s
         # The margin is for the preprocessing that is still to come.
-        can_meet = item.age_s(now_s) < total.seconds - min(total.seconds / 10, 0.010)
+        can_meet = item.age_s(now_s) + self._policy.limits.model_s < total.seconds - min(total.seconds / 10, 0.010)
         return can_meet and len(self._items) * item.nbytes < _MOST_BYTES_KEPT

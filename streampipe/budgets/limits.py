@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from streampipe.errors import ConfigError, bad_choice
 from streampipe.runtime.state import SourceState
 
-STAGES = ("decode", "preprocess", "batch", "transfer", "consumer", "save", "total")
+STAGES = ("decode", "preprocess", "batch", "transfer", "model", "consumer", "save", "total")
+STAGES_WITHOUT_MODEL = tuple(stage for stage in STAGES if stage != "model")  # Users may then time a ``model`` step.
 ACTIONS = ("warn", "drop", "degrade", "fail")
 
 _MILLISECONDS = {"us": 0.001, "µs": 0.001, "ms": 1.0, "s": 1000.0}
@@ -39,13 +40,17 @@ class Budget:
         return cls(float(match[1]) * _MILLISECONDS[match[2]], action if colon else "warn")
 
 
-def parse_budget(stage: str, value: Any) -> Budget:
-    budget = value if isinstance(value, Budget) else Budget.parse(value)
-    if budget.action == "drop" and (stage == "consumer" or stage not in STAGES):
+def check_after_delivery(stage: str, budget: Budget) -> Budget:
+    if budget.action == "drop":
         raise ConfigError(
             f"a {stage} budget cannot drop, as its frames are delivered already; use warn, degrade or fail"
         )
     return budget
+
+
+def parse_budget(stage: str, value: Any) -> Budget:
+    budget = value if isinstance(value, Budget) else Budget.parse(value)
+    return check_after_delivery(stage, budget) if stage == "consumer" or stage not in STAGES else budget
 
 
 def parse_budgets(budgets: Mapping[str, Any] | Iterable[str], *, own_stages: bool = True) -> dict[str, Budget]:
@@ -58,7 +63,7 @@ def parse_budgets(budgets: Mapping[str, Any] | Iterable[str], *, own_stages: boo
         budgets = {stage.strip(): value for stage, _, value in (entry.partition("=") for entry in entries)}
     for stage in budgets:  # Any other name may be meant for ``Pipeline.stage``, unless it is nearly one of ours.
         if stage not in STAGES and (
-            not own_stages or difflib.get_close_matches(str(stage).lower(), STAGES, cutoff=0.75)
+            not own_stages or difflib.get_close_matches(str(stage).lower(), STAGES_WITHOUT_MODEL, cutoff=0.75)
         ):
             raise bad_choice("budget stage", stage, STAGES)
     return {stage: parse_budget(stage, value) for stage, value in budgets.items()}
@@ -75,9 +80,11 @@ _NONE = Limit(math.inf, "warn")
 class Limits:
     """The user's budgets, and for paced and live sources a default ``warn`` on every other stage."""
 
-    def __init__(self, explicit: Mapping[str, Budget], batch_size: int) -> None:
+    def __init__(self, explicit: Mapping[str, Budget], batch_size: int, model_workers: int = 0) -> None:
         self.explicit: dict[str, Limit] = {}
-        self.batch_size = batch_size
+        self.batch_size, self.model_workers = batch_size, model_workers
+        self.stages = STAGES if model_workers else STAGES_WITHOUT_MODEL
+        self.model_s = 0.0  # what a frame must keep in hand for the model, to meet its total budget
         self.grid_frames, self.grid_s = 1, 0.0  # what one saved grid may span
         self.sharing = 1  # the sources that fill batches together
         for stage, budget in explicit.items():
@@ -89,7 +96,7 @@ class Limits:
     def limit(self, stage: str, state: SourceState) -> Limit:
         if stage in self.explicit:
             return self.explicit[stage]
-        if not state.timed or stage not in STAGES:
+        if not state.timed or stage not in self.stages:
             return _NONE
         if stage == "save":
             return Limit(max(max(self.batch_size, self.grid_frames) * state.interval_s, self.grid_s), "warn")
@@ -97,7 +104,9 @@ class Limits:
 
     def _intervals(self, stage: str) -> float:
         if stage == "total":
-            return 2 + (self.batch_size - 1) / self.sharing
+            return 2 + (self.batch_size - 1) / self.sharing + self._intervals("model")
+        if stage == "model":  # Any slower, and its workers together fall behind one source.
+            return self.batch_size * self.model_workers
         if stage == "batch":  # Once each source has had its turn, waiting longer is waiting for a dead one.
             return math.ceil(self.batch_size / self.sharing)
         return self.batch_size if stage in ("transfer", "consumer") else 1
@@ -112,5 +121,6 @@ class Limits:
         seconds = self.limit("batch", state).seconds
         if "batch" not in self.explicit and "total" in self.explicit and state.timed:
             total_s = self.explicit["total"].seconds
+            total_s = max(total_s - self.model_s, total_s / 4)
             seconds = min(seconds, max(total_s - state.interval_s, total_s / 2))
         return seconds - min(0.003, seconds / 5)

@@ -21,7 +21,6 @@ def capacity(
     source: Annotated[
         str, typer.Argument(metavar="SOURCE", help="A clip from such a camera, or a URL that allows many connections.")
     ],
-    model: flags.ModelFlag = None,
     seconds: Annotated[float, typer.Option(help="The length of a trial. The last one runs four times as long.")] = 8.0,
     most: Annotated[int, typer.Option(help="Try no more cameras than this.")] = 1024,
     as_json: flags.JsonFlag = False,
@@ -42,10 +41,10 @@ def capacity(
         raise ConfigError(f"{found.label}: capacity needs one video file or one camera's URL")
     from streampipe.cli import process
     from streampipe.cli.capacity_search import Trial, search, try_cameras
-    from streampipe.inference.models import prepare
+    from streampipe.inference.models.loading import load_model
 
     def run(cameras: int, length_s: float) -> Trial:
-        trial = try_cameras(Source(found.location, loop=found.is_stored), cameras, length_s, options, detector)
+        trial = try_cameras(Source(found.location, loop=found.is_stored), cameras, length_s, options)
         figures = f"p99 {trial.p99_ms} ms, {trial.lost:.1%} lost, CPU {trial.cpu:.0%}"
         say(
             f"{cameras} camera{'s' * (cameras > 1)} for {length_s:g} s: "
@@ -55,7 +54,7 @@ def capacity(
 
     with contextlib.redirect_stdout(sys.stderr):
         with process.loading():
-            detector, options = prepare(model, None, options)
+            options |= {"model": load_model(options)} if "model" in options else {}
         cameras, trials = search(run, seconds, most)
     failed = [trial for trial in trials if not trial.held]
     limit = min(failed, key=lambda trial: trial.cameras).limit if failed else "--most, not this machine"

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streampipe.inference.models import Model
 from streampipe.options.source import Source
 from streampipe.pipeline import Pipeline
 
@@ -28,14 +27,14 @@ class Trial(NamedTuple):
 
 def _limit(report: dict[str, Any], cpu: float) -> str:
     stage = report["bottleneck"]
-    if stage == "consumer":
+    if stage == "model":
         return "the model"
     if stage == "batch" or not stage:
         return "the time that a batch takes to fill" if stage else "the source, which gave no frames"
     return f"the CPU, mostly in {stage}" if cpu >= _CPU_BOUND else f"latency in {stage}, before the CPU is full"
 
 
-def try_cameras(source: Source, cameras: int, seconds: float, options: dict[str, Any], model: Model | None) -> Trial:
+def try_cameras(source: Source, cameras: int, seconds: float, options: dict[str, Any]) -> Trial:
     """It holds if ``total``'s p99 is within its budget and no camera loses over 1% of its frames."""
     ages_ms: list[float] = []
     before: dict[str, Counter[str]] | None = None
@@ -51,8 +50,6 @@ def try_cameras(source: Source, cameras: int, seconds: float, options: dict[str,
                     state.name: state.dropped + Counter(delivered=state.delivered) for state in pipe.source_states
                 }
                 began_s, cpu_s = time.monotonic(), time.process_time()
-            if model:
-                model(batch.tensor)
     report = pipe.report().to_dict()
     if before is None or not ages_ms:
         return Trial(cameras, seconds, None, 1.0, 0.0, False, _limit(report, 0))

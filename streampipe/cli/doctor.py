@@ -9,7 +9,7 @@ from streampipe.cli import options as flags
 
 _LIBRARIES = ("streampipe", "torch", "torchvision", "av", "numba", "numpy", "pillow", "PyTurboJPEG")
 _OPENCV_WHEELS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
-_EXTRAS = {"hf": "transformers", "ray": "ray", "serve": "uvicorn"}
+_EXTRAS = {"hf": "transformers", "onnx": "onnxruntime", "ray": "ray", "serve": "uvicorn"}
 _TURBOJPEG = {"Linux": "apt install libturbojpeg0", "Darwin": "brew install jpeg-turbo"}
 
 
@@ -64,7 +64,7 @@ def _examine() -> dict[str, Any]:
         "opencv": _check(len(wheels) <= 1, " and ".join(wheels) + " clash" * (len(wheels) > 1), keep_one),
     }
     for extra, package in _EXTRAS.items():
-        found = version_of(package)
+        found = version_of(package) or version_of(f"{package}-gpu")
         checks[f"{extra} extra"] = _check(
             bool(found), f"{package} {found}" if found else "none", f"pip install '.[{extra}]' in streampipe's folder"
         )

@@ -10,7 +10,7 @@ import typer
 from streampipe.cli import options as flags
 from streampipe.cli.console import progress_bar, say
 from streampipe.cli.stopping import stop
-from streampipe.errors import SourceError
+from streampipe.errors import ConfigError, SourceError
 from streampipe.options import checks
 from streampipe.options.definition import Tag
 
@@ -18,23 +18,23 @@ from streampipe.options.definition import Tag
 @flags.with_options(Tag.MAP)
 def map_archive(
     options: dict[str, Any],
-    model: Annotated[str, typer.Option(metavar="NAME", help=flags.MODEL_HELP)],
     output: Annotated[
         Path, typer.Option(metavar="DIR", help="For the Parquet files. Run again to go on where it stopped.")
     ],
     sources: flags.SourceArguments = None,
     address: flags.AddressFlag = None,
-    threshold: flags.ThresholdFlag = None,
     part_frames: Annotated[
         int, typer.Option(help="A file is cut at the first safe keyframe after this many frames.")
     ] = 600,
 ) -> None:
-    """Run a detector over an archive with Ray, and write Parquet. --workers is for each task, and 1 by default."""
+    """Run a model over an archive with Ray, and write Parquet. --workers is for each task, and 1 by default."""
     from streampipe.options.pipeline import Options
     from streampipe.ray import require_ray
     from streampipe.ray.cluster import connect
 
     checked = Options(**options)
+    if checked.model is None:
+        raise ConfigError("map needs --model")
     checks.whole(1, 10**9)("part_frames", part_frames)
     require_ray()
     stop.then(lambda: None)  # Ray must be shut down in order, so the job's own loop asks.
@@ -46,7 +46,7 @@ def map_archive(
         with progress_bar() as update:
             outcome = mapping.map_archive(
                 list_sources(sources or [], checked),
-                mapping.MapJob(model, threshold, options, part_frames),
+                mapping.MapJob(options, part_frames),
                 output,
                 partial(_show_or_stop, update),
             )

@@ -12,16 +12,12 @@ from streampipe.budgets.limits import parse_budgets
 from streampipe.options.definition import Definition, Tag, definitions
 from streampipe.options.pipeline import Options
 
-MODEL_HELP = "A torchvision detector, a Hugging Face ID, or module:function."
-
 SourceArguments = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="SOURCE...", help="Files, folders, globs, URLs, camera numbers, or - for stdin.", show_default=False
     ),
 ]
-ModelFlag = Annotated[str | None, typer.Option(metavar="NAME", help=MODEL_HELP)]
-ThresholdFlag = Annotated[float | None, typer.Option(help="The lowest score that a detector reports. [default: 0.5]")]
 AddressFlag = Annotated[str | None, typer.Option(help="A Ray cluster to run on.")]
 ReportFlag = Annotated[
     list[Path] | None,

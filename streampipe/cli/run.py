@@ -35,8 +35,6 @@ def run(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE.toml", help="Sources and options. Flags win over it.")
     ] = None,
-    model: flags.ModelFlag = None,
-    threshold: flags.ThresholdFlag = None,
     reports: flags.ReportFlag = None,
     as_json: flags.JsonFlag = False,
     address: flags.AddressFlag = None,
@@ -71,15 +69,14 @@ def run(
     if implies_realtime and not all(source.is_camera for source in sources):
         say("--fps implies --realtime: files play at their own speed. Add --no-realtime for full speed.", "note")
     show_logs()
-    job = sources, options, model or own.get("model"), own.get("threshold") if threshold is None else threshold
     with contextlib.redirect_stdout(sys.stderr):  # A model's prints must not get into the JSON.
         if address:
             from streampipe.ray.fleet import run_fleet
 
             stop.then(lambda: None)  # The fleet asks.
-            report, failure = run_fleet(*job, address, stop.is_asked)
+            report, failure = run_fleet(sources, options, address, stop.is_asked)
         else:
-            report, failure = _run_here(*job)
+            report, failure = _run_here(sources, options)
     return conclude(report, failure or (KeyboardInterrupt() if stop.is_asked() else None))
 
 
@@ -97,16 +94,12 @@ def _give_up(conclude: Callable[..., int], sources: list["ResolvedSource"]) -> N
         exit_now()
 
 
-def _run_here(
-    sources: list["ResolvedSource"], options: dict[str, Any], name: str | None, threshold: float | None
-) -> tuple[Report, BaseException | None]:
+def _run_here(sources: list["ResolvedSource"], options: dict[str, Any]) -> tuple[Report, BaseException | None]:
     from streampipe.cli import process
 
     with process.loading():
-        from streampipe.inference.models import consume, prepare
-        from streampipe.pipeline import Pipeline
+        from streampipe.pipeline import Pipeline, consume
 
-        model, options = prepare(name, threshold, options)
         pipe = Pipeline(sources, **options)
     process.keep_freed_memory(sources)
     try:
@@ -114,7 +107,7 @@ def _run_here(
             stop.then(pipe.close)
             if pipe.url:
                 say(f"serving {pipe.url}")
-            consume(pipe, with_progress(pipe, pipe, update), model)
+            consume(pipe, with_progress(pipe, pipe, update))
     except Exception as error:
         return pipe.report(), error
     return pipe.report(), None

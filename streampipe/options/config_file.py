@@ -14,7 +14,7 @@ from streampipe.options.pipeline import Options
 from streampipe.options.source import Source
 
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_COMMAND_KEYS = ("model", "threshold", "report")  # for ``streampipe run``; Python passes over them
+_COMMAND_KEYS = ("report",)  # for ``streampipe run``; Python passes over it
 _OPTIONS = [name for name, option in definitions(Options).items() if Tag.NOT_IN_CONFIG not in option.tags]
 _KEYS = ["sources", *_OPTIONS, *_COMMAND_KEYS]
 _PATH_KEYS = [*definitions(Options, Tag.PATH), "report"]
@@ -51,6 +51,11 @@ def _beside(folder: Path, value: Any) -> Any:
     return str(folder / os.path.expanduser(value if os.path.exists(folder / value) else value.replace("\\", "/")))
 
 
+def _is_model_file(model: str, folder: Path) -> bool:
+    """Otherwise it is a name."""
+    return model.lower().endswith((".onnx", ".pt")) or os.path.isfile(folder / model / "config.json")
+
+
 def _sources(stored: Any, folder: Path) -> list[Source]:
     """A table from name to source, or a list. Each source is a location or a table."""
     named = (
@@ -80,6 +85,8 @@ def read_config(path: str | os.PathLike[str]) -> tuple[list[Source], dict[str, A
                 else bad_choice("key", key, _KEYS)
             )
         stored |= {key: _beside(path.parent, stored[key]) for key in _PATH_KEYS if key in stored}
+        if isinstance(model := stored.get("model"), str) and _is_model_file(model, path.parent):
+            stored["model"] = _beside(path.parent, model)
         sources = _sources(stored.pop("sources", []), path.parent)
         own = {key: stored.pop(key) for key in _COMMAND_KEYS if key in stored}
         from_mapping(Options, stored)

@@ -21,7 +21,7 @@ Fit = Literal["letterbox", "stretch", "crop"]
 Interpolation = Literal["bilinear", "nearest", "bicubic", "lanczos", "area"]
 Normalize = Literal["unit", "imagenet", "symmetric", "none"]
 Dtype = Literal["float32", "float16", "bfloat16", "uint8"]
-Layout = Literal["chw", "hwc"]
+Layout = Literal["chw", "hwc", "channels_last"]
 Channels = Literal["rgb", "bgr", "grey", "stored"]
 Device = Literal[
     "cpu", "auto", "mps", "cuda", "cuda:0", "cuda:1", "cuda:2", "cuda:3", "cuda:4", "cuda:5", "cuda:6", "cuda:7"
@@ -49,6 +49,8 @@ class TensorKeywords(TypedDict, total=False):
     """The tensor's size: a square's side, its height and width, or none for the picture's own."""
     fit: Fit
     """Pad with grey, stretch, or cut the centre to reach that size."""
+    pad_multiple: int | None
+    """Letterbox only up to a multiple of this."""
     interpolation: Interpolation
     """The resize filter."""
     antialias: bool
@@ -58,7 +60,7 @@ class TensorKeywords(TypedDict, total=False):
     dtype: Union[Dtype, "torch.dtype"]
     """The tensor's type. uint8 is not scaled."""
     layout: Layout
-    """Channels first or last."""
+    """Channels first or last, or shaped as chw and stored as hwc."""
     channels: Channels
     """The channels and their order. stored keeps alpha or depth."""
     transform: Callable[[Any], Any] | None
@@ -113,6 +115,16 @@ class DatasetKeywords(TensorKeywords, total=False):
 class PipelineKeywords(DatasetKeywords, total=False):
     """What ``Pipeline`` takes."""
 
+    model: StrPath | Callable[..., Any] | None
+    """An .onnx or .pt file, a torchvision or Hugging Face name, or module:function; in Python also an object."""
+    threshold: float
+    """The lowest score that the model reports."""
+    classes: str | int | Sequence[str | int] | None
+    """Report only these classes, by name or number."""
+    tiles: int | None
+    """Run the model on overlapping tiles of this size, to find small objects."""
+    model_workers: int | None
+    """Calls of the model at once. By default up to four on a CPU, and one for a GPU or your own code."""
     batch_size: int
     """Frames in a batch."""
     realtime: bool

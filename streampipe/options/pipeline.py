@@ -2,24 +2,27 @@
 
 import io
 import math
+import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from streampipe.budgets.limits import ACTIONS, Budget, parse_budgets
+from streampipe.budgets.limits import ACTIONS, Budget, check_after_delivery, parse_budgets
 from streampipe.errors import ConfigError
 from streampipe.options import checks, keywords
 from streampipe.options.checks import OneOf, boolean, positive, whole
 from streampipe.options.definition import Flag, Tag, definitions, from_mapping, option
 from streampipe.options.grid import Grid
+from streampipe.options.sizing import Sizing
 from streampipe.options.source import RTSP_CLIENT_MEANING, TLS_VERIFY_MEANING
 from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.runtime.text import name_of
 
 _CHOOSING = Tag.RUN | Tag.PACK | Tag.MAP | Tag.FRAMES
 _PLAYING = Tag.RUN | Tag.NOT_IN_DATASET
+_INFERRING = _PLAYING | Tag.MAP | Tag.CAPACITY
 _SECONDS = Flag(float, "SECONDS")
 
 
@@ -45,6 +48,22 @@ def _outputs(name: str, value: Any) -> tuple[Any, ...]:
     return tuple(_output(name, each) for each in values)
 
 
+def _model(name: str, value: Any) -> Any:
+    if isinstance(value, str | os.PathLike) and os.fspath(value):
+        return os.fspath(value)
+    if isinstance(value, type) or not callable(value):
+        raise ConfigError(f"{name} must be a file, a name, or something to call with the batch tensor, not {value!r}")
+    return value
+
+
+def _classes(name: str, value: Any) -> tuple[str, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    values = list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    if not values or any(isinstance(each, bool) or not isinstance(each, str | numbers.Integral) for each in values):
+        raise ConfigError(f"{name} must be one or more names or numbers, not {value!r}")
+    return tuple(sorted(map(str, values)))
+
+
 def _address(name: str, value: Any) -> tuple[str, int]:
     host, _, port = (":".join(map(str, value)) if isinstance(value, tuple) else str(value)).rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
@@ -54,6 +73,37 @@ def _address(name: str, value: Any) -> tuple[str, int]:
 
 @dataclass(frozen=True)
 class Options(TensorOptions):
+    model: Any = option(
+        None,
+        _model,
+        "An .onnx or .pt file, a torchvision or Hugging Face name, or module:function; in Python also an object.",
+        _INFERRING | Tag.VALUES,
+        Flag(metavar="NAME"),
+    )
+    threshold: float = option(
+        0.5, checks.share, "The lowest score that the model reports.", _INFERRING | Tag.VALUES, Flag(float)
+    )
+    classes: tuple[str, ...] | None = option(
+        None,
+        _classes,
+        "Report only these classes, by name or number.",
+        _INFERRING | Tag.VALUES,
+        Flag(list[str], "NAME"),
+    )
+    tiles: int | None = option(
+        None,
+        whole(32, 16384),
+        "Run the model on overlapping tiles of this size, to find small objects.",
+        _INFERRING | Tag.VALUES,
+        Flag(int, "PIXELS"),
+    )
+    model_workers: int | None = option(
+        None,
+        whole(1, 256),
+        "Calls of the model at once. By default up to four on a CPU, and one for a GPU or your own code.",
+        _INFERRING,
+        Flag(int),
+    )
     batch_size: int = option(1, whole(1, 4096), "Frames in a batch.", _PLAYING | Tag.MAP | Tag.CAPACITY, Flag(int))
     decoder: str = option(
         "auto", OneOf(keywords.DecoderChoice), "What decodes video for a GPU.", Tag.RUN | Tag.CAPACITY
@@ -142,6 +192,12 @@ class Options(TensorOptions):
         super().__post_init__()
         if self.end is not None and self.end <= self.start:
             raise ConfigError(f"end ({self.end:g} s) must be after start ({self.start:g} s)")
+        if self.model is None:
+            for name in "classes", "tiles", "model_workers":
+                if getattr(self, name):
+                    raise ConfigError(f"{name} needs a model")
+            if "model" in self.budgets:
+                check_after_delivery("model", self.budgets["model"])
         if self.size and not self.transform:  # Otherwise the first picture tells.
             channels = 1 if self.channels in ("grey", "stored") else 3
             check_batch_bytes(self.batch_size, channels * math.prod(self.size) * SAMPLE_BYTES[self.dtype])
@@ -162,6 +218,8 @@ def _as_json(value: Any) -> Any:
         return value
     if isinstance(value, Path):
         return os.fspath(value)
+    if isinstance(value, Sizing):
+        return str(value)
     if isinstance(value, Budget):
         return f"{value.ms:g}ms:{value.action}"
     if type(value) is tuple:

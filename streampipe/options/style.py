@@ -22,8 +22,8 @@ class Style(NamedTuple):
     channels: str = "rgb"
     mean_std: MeanStd = NORMALIZATIONS["none"]
     dtype: str = "uint8"
-    layout: str = "hwc"
-    padding: float = 114 / 255
+    layout: str = "hwc"  # The kernels write ``channels_last`` as they do this.
+    padding: float | None = 114 / 255  # before normalizing; None is zero after it
 
     def check_channels(self, count: int) -> None:
         if wrong := {len(values) for values in self.mean_std} - {1, count}:

@@ -11,6 +11,7 @@ from streampipe.errors import ConfigError, bad_choice
 from streampipe.options import checks, keywords
 from streampipe.options.checks import OneOf, boolean, whole
 from streampipe.options.definition import Checked, Flag, Tag, option
+from streampipe.options.sizing import Sizing
 from streampipe.options.style import NORMALIZATIONS, MeanStd, Style
 
 MAX_SIDE = 16384
@@ -42,6 +43,11 @@ def _size(name: str, value: Any) -> tuple[int, int] | None:
     return height, width
 
 
+class _Fit(OneOf):
+    def __call__(self, name: str, value: Any) -> Any:
+        return value if isinstance(value, Sizing) else super().__call__(name, value)
+
+
 def _normalize(name: str, value: Any) -> str | MeanStd:
     if isinstance(value, str):
         return OneOf(keywords.Normalize)(name, value)
@@ -71,8 +77,11 @@ class TensorOptions(Checked):
         _RESIZING | Tag.CAPACITY,
         Flag(metavar="SIDE|HEIGHTxWIDTH|none"),
     )
-    fit: str = option(
-        "letterbox", OneOf(keywords.Fit), "Pad with grey, stretch, or cut the centre to reach that size.", _RESIZING
+    fit: str | Sizing = option(
+        "letterbox", _Fit(keywords.Fit), "Pad with grey, stretch, or cut the centre to reach that size.", _RESIZING
+    )
+    pad_multiple: int | None = option(
+        None, whole(1, MAX_SIDE), "Letterbox only up to a multiple of this.", _NUMBERS | Tag.CAPACITY, Flag(int)
     )
     interpolation: str = option("bilinear", OneOf(keywords.Interpolation), "The resize filter.", _RESIZING)
     antialias: bool = option(
@@ -85,7 +94,9 @@ class TensorOptions(Checked):
         _NUMBERS,
     )
     dtype: str = option("float32", OneOf(keywords.Dtype), "The tensor's type. uint8 is not scaled.", _NUMBERS)
-    layout: str = option("chw", OneOf(keywords.Layout), "Channels first or last.", _NUMBERS)
+    layout: str = option(
+        "chw", OneOf(keywords.Layout), "Channels first or last, or shaped as chw and stored as hwc.", _NUMBERS
+    )
     channels: str = option(
         "rgb",
         OneOf(keywords.Channels, gray="grey"),
@@ -118,4 +129,5 @@ class TensorOptions(Checked):
         mean, std = NORMALIZATIONS[normalize] if isinstance(normalize, str) else normalize
         if normalize == "imagenet" and self.channels == "bgr":
             mean, std = mean[::-1], std[::-1]
-        return Style(self.interpolation, self.antialias, self.channels, (mean, std), self.dtype, self.layout)
+        style = Style(self.interpolation, self.antialias, self.channels, (mean, std), self.dtype, self.layout)
+        return style._replace(padding=None) if isinstance(self.fit, Sizing) else style

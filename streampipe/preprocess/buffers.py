@@ -50,7 +50,8 @@ class Fitter:
         return TensorFit(placement, style, tensor_shape(form, placement, style))
 
     def _place(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
-        return place(form.size, self._options.size, self._options.fit, region), self._options.style
+        options = self._options
+        return place(form.size, options.size, options.fit, region, options.pad_multiple), options.style
 
 
 class BatchBuffer:
@@ -72,6 +73,10 @@ class BatchBuffer:
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         raise NotImplementedError
+
+
+def as_delivered(tensor: torch.Tensor, style: Style) -> torch.Tensor:
+    return tensor.permute(0, 3, 1, 2) if style.layout == "channels_last" else tensor
 
 
 def without_holes(tensor: torch.Tensor, slots: list[int]) -> torch.Tensor:
@@ -121,6 +126,16 @@ class Preprocessor:
     def new_buffer(self, shape: Any, capacity: int) -> BatchBuffer:
         raise NotImplementedError
 
+    def fill_now(self, items: list[Item]) -> BatchBuffer | None:
+        """A slot for each, filled on the calling thread. None unless they make one tensor."""
+        shapes, slots = {self.shape(item) for item in items}, list(range(len(items)))
+        if len(shapes) != 1:
+            return None
+        buffer = self.new_buffer(shapes.pop(), len(items))
+        for call in [buffer.prepare(slot, item) for slot, item in enumerate(items)]:
+            call()
+        return buffer if buffer.finish(slots) == [slots] else None
+
     def describe(self) -> dict[str, Any]:
         """For the report."""
         raise NotImplementedError
@@ -140,15 +155,16 @@ class CpuPreprocessor(Preprocessor):
 
     def new_buffer(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> BatchBuffer:
         check_batch_bytes(capacity, math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype])
-        return _CpuBuffer(self.fitter, *self.pool.take((capacity, *shape[1]), shape[0].dtype))
+        return _CpuBuffer(self.fitter, shape[0], *self.pool.take((capacity, *shape[1]), shape[0].dtype))
 
     def describe(self) -> dict[str, Any]:
         return {"path": "fused kernel on cpu"}
 
 
 class _CpuBuffer(BatchBuffer):
-    def __init__(self, fitter: Fitter, tensor: torch.Tensor, array: Any) -> None:
+    def __init__(self, fitter: Fitter, style: Style, tensor: torch.Tensor, array: Any) -> None:
         super().__init__()
+        self._style = style
         self._fitter, self._tensor, self._array, self.nbytes = fitter, tensor, array, array.nbytes
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
@@ -158,4 +174,4 @@ class _CpuBuffer(BatchBuffer):
         return kernel_for(picture.format, placement, style).bind(picture, self._array[slot])
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
-        return without_holes(self._tensor, slots)
+        return as_delivered(without_holes(self._tensor, slots), self._style)

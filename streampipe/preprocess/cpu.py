@@ -14,7 +14,7 @@ from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel.convert import convert
 from streampipe.preprocess.kernel.program import STORAGE, Program
 from streampipe.preprocess.kernel.simd import LANES, aligned
-from streampipe.preprocess.kernel.windows import make_tables
+from streampipe.preprocess.kernel.windows import make_tables, samples_read
 from streampipe.preprocess.plan import Plan, make_plan
 
 _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
@@ -63,8 +63,7 @@ class Kernel:
             taps, preblend = plan.columns[plane], len(plan.rows[plane].weights) > 2 or sample_bytes == 4
             spare_bits_gain = max(2**15 // (plan.format.color.peak + 1), 1)  # for finer steps than 10 bits have
             gain = {1: 257, 2: spare_bits_gain if preblend else 1, 4: 65535}[sample_bytes]
-            stop = max(min(int(taps.first.max()) + len(taps.weights), columns) * step, LANES)
-            start = min(int(taps.first.min()) * step, stop - LANES)
+            start, stop = samples_read(taps.first, len(taps.weights), columns, step)
             tables = make_tables(taps, step, 2 if preblend else sample_bytes, stop)
             for table in tables:
                 woven = len(tables) < step

@@ -1,9 +1,11 @@
 """Where a picture lands in a tensor, and the way back."""
 
+import math
 from functools import lru_cache
 from typing import NamedTuple
 
 from streampipe.errors import ConfigError
+from streampipe.options.sizing import Sizing
 
 Region = tuple[int, int, int, int]  # x1, y1, x2, y2 in displayed pixels
 
@@ -48,6 +50,17 @@ class Placement(NamedTuple):
     def size(self) -> tuple[int, int]:
         return self.rows.side, self.columns.side
 
+    @property
+    def window(self) -> Region:
+        """The part of the picture that was cut out to be resized."""
+        rows, columns = self
+        return (
+            columns.window_start,
+            rows.window_start,
+            columns.window_start + columns.window,
+            rows.window_start + rows.window,
+        )
+
     def without_padding(self) -> "Placement":
         return Placement(*(axis._replace(offset=-axis.cut, side=axis.visible) for axis in self))
 
@@ -68,15 +81,37 @@ def window_of(picture: tuple[int, int], region: Region | None) -> tuple[int, int
 
 
 @lru_cache(maxsize=256)
-def place(picture: tuple[int, int], size: tuple[int, int] | None, fit: str, region: Region | None = None) -> Placement:
+def place(
+    picture: tuple[int, int],
+    size: tuple[int, int] | None,
+    fit: str | Sizing,
+    region: Region | None = None,
+    pad_multiple: int | None = None,
+) -> Placement:
     top, left, height, width = window_of(picture, region)
+    if isinstance(fit, Sizing) and size:
+        return _place_for_model(fit.scaled_to(size), top, left, height, width)
     side = size or (height, width)
     if fit == "stretch":
         resized = side
     else:
         scale = (min if fit == "letterbox" else max)(side[0] / height, side[1] / width)
         resized = max(1, round(height * scale)), max(1, round(width * scale))
+    if pad_multiple and fit == "letterbox":
+        side = math.ceil(resized[0] / pad_multiple) * pad_multiple, math.ceil(resized[1] / pad_multiple) * pad_multiple
     return Placement(
         Axis(top, height, resized[0], int((side[0] - resized[0]) / 2), side[0]),
         Axis(left, width, resized[1], int((side[1] - resized[1]) / 2), side[1]),
     )
+
+
+def _place_for_model(sizing: Sizing, top: int, left: int, height: int, width: int) -> Placement:
+    axes = []
+    for i, (start, length, resized) in enumerate(
+        zip((top, left), (height, width), sizing.resized(height, width), strict=True)
+    ):
+        side = sizing.crop[i] if sizing.crop else resized
+        padded = max(side, sizing.pad[i]) if sizing.pad else side
+        offset = (int if sizing.crop_rounds_down else round)((side - resized) / 2)
+        axes.append(Axis(start, length, resized, offset, padded))
+    return Placement(*axes)

@@ -12,7 +12,7 @@ import torch
 from streampipe.options.style import Style
 from streampipe.options.tensor import SAMPLE_BYTES, check_batch_bytes
 from streampipe.picture import Format, Picture
-from streampipe.preprocess.buffers import BatchBuffer, Fitter, Preprocessor, without_holes
+from streampipe.preprocess.buffers import BatchBuffer, Fitter, Preprocessor, as_delivered, without_holes
 from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.plan import Plan, make_plan
 from streampipe.preprocess.reference import reference
@@ -131,4 +131,4 @@ class _DeviceBuffer(BatchBuffer):
     def tensor(self, slots: list[int]) -> torch.Tensor:
         if self._out.is_cuda:  # Its memory must not go back to the side stream while the caller's still reads it.
             self._out.record_stream(torch.cuda.current_stream(self._out.device))
-        return without_holes(self._out, [self._slots.index(slot) for slot in slots])
+        return as_delivered(without_holes(self._out, [self._slots.index(slot) for slot in slots]), self._style)

@@ -29,6 +29,8 @@ class Plan:
     @property
     def grey(self) -> NDArray[np.float32]:
         """Each channel's padding, normalized."""
+        if self.style.padding is None:
+            return np.zeros(len(self.levels), np.float32)
         return np.float32(self.style.padding) * self.levels[:, 0] + self.levels[:, 1]
 
     @property

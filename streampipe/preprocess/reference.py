@@ -53,9 +53,8 @@ def reference(planes: list[torch.Tensor], plan: Plan) -> torch.Tensor:
         values[..., -1:] = _mixed(components[..., -1:].expand(-1, -1, 3), plan.matrix[-1:])
 
     top, left, height, width = plan.content
-    canvas = values.new_full((*plan.placement.size, len(plan.levels)), plan.style.padding)
-    canvas[top : top + height, left : left + width] = values
-    scale, shift = torch.from_numpy(plan.levels).to(canvas.device).T
-    canvas = canvas * scale + shift
+    scale, shift = torch.from_numpy(plan.levels).to(values.device).T
+    canvas = torch.from_numpy(plan.grey).to(values.device).repeat(*plan.placement.size, 1)
+    canvas[top : top + height, left : left + width] = values * scale + shift
     canvas = (canvas + 0.5 if plan.style.dtype == "uint8" else canvas).to(getattr(torch, plan.style.dtype))
     return canvas.permute(2, 0, 1) if plan.style.layout == "chw" else canvas

@@ -5,8 +5,6 @@ so the kernels that read them know of none of it.
 """
 
 import math
-from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +14,10 @@ from streampipe.preprocess.geometry import Axis
 from streampipe.preprocess.kernel import jit
 
 _NO_WEIGHT = 1e-7
+_NEAREST, _AREA, _BILINEAR, _BICUBIC, _LANCZOS = range(5)
+_FILTERS = {"nearest": _NEAREST, "area": _AREA, "bilinear": _BILINEAR, "bicubic": _BICUBIC, "lanczos": _LANCZOS}
 
-Floats = NDArray[np.float64]
-Sparse = tuple[NDArray[np.int64], Floats]  # sample numbers and their weights, each (outputs, taps)
+Sparse = tuple[Any, Any]  # sample numbers and their weights, each (outputs, taps)
 
 
 class Taps(NamedTuple):
@@ -28,75 +27,73 @@ class Taps(NamedTuple):
     weights: NDArray[np.float32]
 
 
-def _triangle(x: Floats) -> Floats:
-    return np.maximum(1 - np.abs(x), 0)
+@jit.exact_step
+def _radius(kind: int, antialias: bool) -> int:
+    """The filters are OpenCV's without antialiasing, and Pillow's with it."""
+    return 1 if kind == _BILINEAR else 2 if kind == _BICUBIC else 3 if antialias else 4
 
 
-def _cubic(a: float) -> Callable[[Floats], Floats]:
-    def weigh(x: Floats) -> Floats:
-        x = np.abs(x)
-        inner = ((a + 2) * x - (a + 3)) * x * x + 1
-        outer = a * (((x - 5) * x + 8) * x - 4)
-        return np.where(x < 1, inner, np.where(x < 2, outer, 0))
-
-    return weigh
-
-
-def _lanczos(lobes: int) -> Callable[[Floats], Floats]:
-    return lambda x: np.where(np.abs(x) < lobes, np.sinc(x) * np.sinc(x / lobes), 0)
-
-
-# (filter, antialias): radius and shape. OpenCV's without antialiasing, Pillow's with it.
-_FILTERS = {
-    ("bilinear", False): (1, _triangle),
-    ("bilinear", True): (1, _triangle),
-    ("bicubic", False): (2, _cubic(-0.75)),
-    ("bicubic", True): (2, _cubic(-0.5)),
-    ("lanczos", False): (4, _lanczos(4)),
-    ("lanczos", True): (3, _lanczos(3)),
-}
+@jit.exact_step
+def _weight(x: float, kind: int, antialias: bool) -> float:
+    radius = _radius(kind, antialias)
+    if x >= radius:
+        return 0.0
+    if kind == _BILINEAR:
+        return 1 - x
+    if kind == _BICUBIC:
+        a = -0.5 if antialias else -0.75
+        return ((a + 2) * x - (a + 3)) * x * x + 1 if x < 1 else a * (((x - 5) * x + 8) * x - 4)
+    angle = math.pi * x
+    return radius * math.sin(angle) * math.sin(angle / radius) / (angle * angle) if x > _NO_WEIGHT else 1.0
 
 
-def _within(samples: NDArray[np.int64], length: int) -> NDArray[np.int64]:
-    return np.minimum(np.maximum(samples, 0), length - 1)
+@jit.exact_step
+def _filtered(outputs: tuple[int, int], shift: float, step: float, length: int, kind: int, antialias: bool) -> Sparse:
+    """Taps over ``length`` samples, for a range of outputs. Output i begins at ``shift + i * step``."""
+    stretch = max(step, 1.0) if antialias else 1.0
+    reach = math.ceil(_radius(kind, antialias) * stretch)
+    shape = outputs[1] - outputs[0], 1 if kind == _NEAREST else int(step) + 2 if kind == _AREA else 2 * reach
+    samples, weights = np.empty(shape, np.int64), np.empty(shape, np.float64)
+    for i in range(shape[0]):
+        edge = shift + (outputs[0] + i) * step
+        centre, total = edge + step / 2, 0.0
+        for t in range(shape[1]):
+            if kind == _NEAREST:
+                sample, weight = math.floor(centre if antialias else edge), 1.0
+            elif kind == _AREA:
+                sample = math.floor(edge) + t
+                weight = max(min(sample + 1.0, edge + step) - max(float(sample), edge), 0.0)
+            else:
+                sample = math.floor(centre - 0.5) + 1 - reach + t
+                weight = _weight(abs(sample + 0.5 - centre) / stretch, kind, antialias)
+                if antialias and not 0 <= sample < length:  # Pillow leaves these out, where OpenCV repeats the edge.
+                    weight = 0.0
+            samples[i, t], weights[i, t], total = min(max(sample, 0), length - 1), weight, total + weight
+        for t in range(shape[1]):
+            weights[i, t] /= total
+    return samples, weights
 
 
-def _filtered(edges: Floats, step: float, length: int, interpolation: str, antialias: bool) -> Sparse:
-    """Taps over ``length`` samples for the outputs that begin at ``edges`` and are ``step`` samples wide."""
-    centres = edges[:, None] + step / 2
-    if interpolation == "nearest":
-        nearest = np.floor(centres if antialias else edges[:, None]).astype(np.int64)
-        return np.minimum(nearest, length - 1), np.ones_like(centres)
-    if interpolation == "area":
-        samples = np.floor(centres - step / 2).astype(np.int64) + np.arange(int(step) + 2)
-        weights = (np.minimum(samples + 1, centres + step / 2) - np.maximum(samples, centres - step / 2)).clip(0)
-    else:
-        radius, weigh = _FILTERS[interpolation, antialias]
-        stretch = max(step, 1) if antialias else 1
-        reach = int(np.ceil(radius * stretch))
-        samples = np.floor(centres - 0.5).astype(np.int64) + np.arange(1 - reach, reach + 1)
-        weights = weigh((samples + 0.5 - centres) / stretch)
-        if antialias:  # Pillow leaves out what is past the edge, where OpenCV repeats the edge.
-            weights = weights * ((samples >= 0) & (samples < length))
-    return _within(samples, length), weights / weights.sum(axis=1, keepdims=True)
+@jit.exact_step
+def _on_smooth_chroma(taps: Sparse, factor: int, length: int) -> Sparse:
+    """The same filter, applied to a chroma plane as if it had been interpolated to the luma's size first."""
+    luma, luma_weights = taps
+    is_bilinear = luma.shape[1] == 2  # One interpolation in place of two keeps it at two taps.
+    shape = len(luma), 2 if is_bilinear else 2 * luma.shape[1]
+    samples, weights = np.empty(shape, np.int64), np.empty(shape, np.float64)
+    for i in range(shape[0]):
+        for t in range(shape[1] // 2):
+            sample, weight = float(luma[i, t]), luma_weights[i, t]
+            if is_bilinear:
+                sample, weight = sample * weight + luma[i, 1] * luma_weights[i, 1], 1.0
+            position = (sample + 0.5) / factor - 0.5
+            below = math.floor(position)
+            samples[i, 2 * t], samples[i, 2 * t + 1] = max(below, 0), min(below + 1, length - 1)
+            weights[i, 2 * t], weights[i, 2 * t + 1] = weight * (below + 1 - position), weight * (position - below)
+    return samples, weights
 
 
-def _on_chroma(taps: Sparse, factor: int, length: int, smooth: bool) -> Sparse:
-    """The same filter, applied to a chroma plane as if it had been enlarged to the luma's size first."""
-    samples, weights = taps
-    if not smooth:
-        return samples // factor, weights
-    positions = (samples + 0.5) / factor - 0.5
-    if samples.shape[1] == 2:  # One interpolation in place of two keeps bilinear at two taps.
-        positions, weights = (positions * weights).sum(axis=1, keepdims=True), np.ones((len(samples), 1))
-    below = np.floor(positions).astype(np.int64)
-    share = positions - below
-    return _within(np.concatenate([below, below + 1], 1), length), np.concatenate(
-        [weights * (1 - share), weights * share], 1
-    )
-
-
-@jit.brief
+@jit.exact_step
 def _dense(samples: Any, weights: Any) -> tuple[Any, Any]:
     """Consecutive taps from scattered ones, which may name a sample twice."""
     first, count = np.empty(len(samples), np.uint32), 2
@@ -114,11 +111,33 @@ def _dense(samples: Any, weights: Any) -> tuple[Any, Any]:
     return first, table
 
 
-def _packed(taps: Sparse) -> Taps:
-    return Taps(*_dense(*taps))
+@jit.exact
+def _tables(
+    outputs: tuple[int, int],
+    window: tuple[float, float, int],
+    plane: tuple[int, bool, int, bool],
+    kind: int,
+    antialias: bool,
+) -> tuple[Any, Any]:
+    """Compiled, because each photo and each crop needs tables of its own."""
+    (low, high, resized), (stored, flip, subsampling, smooth_chroma) = window, plane
+    start = int(low)
+    samples, weights = _filtered(outputs, low - start, (high - low) / resized, math.ceil(high) - start, kind, antialias)
+    for i in range(samples.shape[0]):
+        for t in range(samples.shape[1]):
+            samples[i, t] = stored - 1 - start - samples[i, t] if flip else start + samples[i, t]
+    luma = _dense(samples, weights)
+    if subsampling == 1:
+        return luma, luma
+    if smooth_chroma:
+        samples, weights = _on_smooth_chroma((samples, weights), subsampling, -(-stored // subsampling))
+    else:
+        for i in range(samples.shape[0]):
+            for t in range(samples.shape[1]):
+                samples[i, t] = np.uint32(samples[i, t]) // np.uint32(subsampling)
+    return luma, _dense(samples, weights)
 
 
-@lru_cache(maxsize=512)
 def make_taps(
     axis: Axis,
     *,
@@ -135,11 +154,9 @@ def make_taps(
     A weight of zero may point past the plane's end; every other tap is inside it.
     """
     # With pixels that are not square, a window's edges may fall inside stored samples.
-    low, high = (edge * stored / displayed for edge in (axis.window_start, axis.window_start + axis.window))
-    start, step = int(low), (high - low) / axis.resized
-    edges = low - start + np.arange(axis.cut, axis.cut + axis.visible) * step
-    samples, weights = _filtered(edges, step, math.ceil(high) - start, interpolation, antialias)
-    luma = (stored - 1 - start - samples if flip else start + samples), weights
-    if subsampling == 1:
-        return (_packed(luma),) * 2
-    return _packed(luma), _packed(_on_chroma(luma, subsampling, -(-stored // subsampling), smooth_chroma))
+    low, high = axis.window_start * stored / displayed, (axis.window_start + axis.window) * stored / displayed
+    cut, plane = axis.cut, (stored, flip, subsampling, smooth_chroma)
+    luma, chroma = _tables(
+        (cut, cut + axis.visible), (low, high, axis.resized), plane, _FILTERS[interpolation], antialias
+    )
+    return Taps(*luma), Taps(*chroma)

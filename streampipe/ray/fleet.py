@@ -28,25 +28,19 @@ _ACTOR_CPUS = 0.5
 class _CameraActor:
     """Ray makes it anew, on any node, when its worker is lost."""
 
-    def __init__(
-        self, sources: list[ResolvedSource], options: dict[str, Any], model: str | None, threshold: float | None
-    ) -> None:
+    def __init__(self, sources: list[ResolvedSource], options: dict[str, Any]) -> None:
         self._life, self._thread = uuid.uuid4().hex, ThreadGroup(self._fail)
         self._error: BaseException | None = None
         self._pipe: Any = None
         self._over = self._stopping = False
-        self._thread.start("fleet", lambda: self._run(sources, options, model, threshold))
+        self._thread.start("fleet", lambda: self._run(sources, options))
 
-    def _run(
-        self, sources: list[ResolvedSource], options: dict[str, Any], name: str | None, threshold: float | None
-    ) -> None:
-        from streampipe.inference.models import consume, prepare
-        from streampipe.pipeline import Pipeline
+    def _run(self, sources: list[ResolvedSource], options: dict[str, Any]) -> None:
+        from streampipe.pipeline import Pipeline, consume
 
-        model, options = prepare(name, threshold, options)
         options["connect_timeout"] = None  # Other actors' cameras may be up.
         with Pipeline(sources, **options) as self._pipe:
-            consume(self._pipe, () if self._stopping else self._pipe, model)
+            consume(self._pipe, () if self._stopping else self._pipe)
         self._over = True
 
     def _fail(self, error: BaseException) -> None:
@@ -92,8 +86,6 @@ class _Fleet:
         ray: Any,
         sources: list[ResolvedSource],
         options: dict[str, Any],
-        model: str | None,
-        threshold: float | None,
     ) -> None:
         self._ray = ray
         resources, on_gpu = ray.cluster_resources(), str(options.get("device", "cpu")).startswith("cuda")
@@ -106,8 +98,7 @@ class _Fleet:
         shared = {"workers": max(int(resources.get("CPU", 1)) // count, 1), **options, "duration": None}
         shares = [sources[number::count] for number in range(count)]
         self.actors = [
-            actor_class.remote(own, shared | {"output": _own_outputs(own, options.get("output"))}, model, threshold)
-            for own in shares
+            actor_class.remote(own, shared | {"output": _own_outputs(own, options.get("output"))}) for own in shares
         ]
         self.over: set[Any] = set()
         self.errors: list[BaseException] = []
@@ -159,8 +150,6 @@ class _Fleet:
 def run_fleet(
     sources: list[ResolvedSource],
     options: dict[str, Any],
-    model: str | None,
-    threshold: float | None,
     address: str,
     is_stopped: Callable[[], bool],
 ) -> tuple[Report, BaseException | None]:
@@ -169,7 +158,7 @@ def run_fleet(
     ray = connect(address)
     from streampipe.ray.storage import absolute
 
-    fleet = _Fleet(ray, [absolute(source) for source in sources], options, model, threshold)
+    fleet = _Fleet(ray, [absolute(source) for source in sources], options)
     duration_s = options.get("duration") or float("inf")
     while len(fleet.over) < len(fleet.actors) and all(isinstance(error, SourceError) for error in fleet.errors):
         fleet.poll("status", _POLL_S)

@@ -32,6 +32,11 @@ SCHEMA = pyarrow.schema(
         "boxes": pyarrow.list_(pyarrow.list_(pyarrow.float32())),
         "labels": pyarrow.list_(pyarrow.string()),
         "scores": pyarrow.list_(pyarrow.float32()),
+        "class_ids": pyarrow.list_(pyarrow.int64()),
+        "track_ids": pyarrow.list_(pyarrow.string()),
+        "keypoints": pyarrow.list_(pyarrow.list_(pyarrow.list_(pyarrow.float32()))),
+        "masks": pyarrow.list_(pyarrow.struct({"size": pyarrow.list_(pyarrow.int32()), "counts": pyarrow.string()})),
+        "extra": pyarrow.string(),  # JSON
     }
 )
 
@@ -42,6 +47,8 @@ def row_of(annotated: AnnotatedFrame, source: ResolvedSource) -> dict[str, Any]:
         "source": encodable(row["source"]),
         "path": encodable(row["path"]),
         "labels": [encodable(label) for label in annotated.result.labels or []],
+        "track_ids": list(map(encodable, row["track_ids"])) if "track_ids" in row else None,
+        "extra": json.dumps(row["extra"], default=str) if "extra" in row else None,
     }
 
 

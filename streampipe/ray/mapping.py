@@ -1,4 +1,4 @@
-"""A detector over an archive.
+"""A model over an archive.
 
 Each task decodes a part and runs the model on it, so only detections cross the network.
 """
@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 
 from streampipe.errors import SourceError, StreamPipeError
-from streampipe.inference.models import THRESHOLD, Model, prepare
+from streampipe.inference.models.base import Model
+from streampipe.inference.models.loading import load_model
 from streampipe.options.definition import Tag, from_mapping
 from streampipe.options.pipeline import Options
 from streampipe.pipeline import Pipeline
@@ -30,8 +30,6 @@ _RETRIES = 8  # by Ray, after a worker or a node has died
 
 @dataclass(frozen=True)
 class MapJob:
-    model: str
-    threshold: float | None
     options: dict[str, Any]
     part_frames: int  # It does not follow the cluster's size, so that a job can go on with another cluster.
 
@@ -39,12 +37,7 @@ class MapJob:
         return frames >= self.part_frames
 
     def settings(self) -> dict[str, Any]:
-        own = {
-            "model": self.model,
-            "threshold": THRESHOLD if self.threshold is None else self.threshold,
-            "part_frames": self.part_frames,
-        }
-        return own | from_mapping(Options, self.options).recorded_by(Tag.MAP)
+        return {"part_frames": self.part_frames} | from_mapping(Options, self.options).recorded_by(Tag.MAP)
 
 
 @dataclass
@@ -56,21 +49,20 @@ class Outcome:
 
 
 @cache
-def _loaded(name: str, threshold: float | None, options: str) -> tuple[Model | None, dict[str, Any]]:
+def _loaded(options: str) -> Model:
     """Once in each worker process."""
-    torch.set_num_threads(task_cores())
-    return prepare(name, threshold, json.loads(options))
+    return load_model(json.loads(options))
 
 
 def _detect(source: ResolvedSource, job: MapJob) -> tuple[bytes | None, int, str | None] | StreamPipeError:
     """Parquet, its number of rows, and what was wrong with the source. Ray would wrap a raised error in a traceback."""
     rows, error = [], None
     try:
-        model, options = _loaded(job.model, job.threshold, json.dumps(job.options))
-        assert model is not None
+        options: Any = {"workers": task_cores(), **job.options}
+        options["model"] = _loaded(json.dumps(options))
         with opened(source) as local:
-            for batch in Pipeline([local], **{"workers": task_cores(), **options}):
-                rows += [row_of(annotated, source) for annotated in annotate(batch.frames, model(batch.tensor))]
+            for batch in Pipeline([local], **options):
+                rows += [row_of(annotated, source) for annotated in annotate(batch.frames, batch.results)]
     except SourceError as damage:
         error = str(damage)
     except StreamPipeError as mistake:

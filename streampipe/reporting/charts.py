@@ -186,7 +186,7 @@ def tail(report: Json) -> go.Figure | None:
         counts = np.array(stored["counts"])
         shares = np.cumsum(counts[::-1])[::-1] / counts.sum()
         hover = "%{y:.2%} took %{x:.3g} ms or more"
-        shown = name in ("total", "decode", "preprocess", "consumer", report["bottleneck"])
+        shown = name in ("total", "decode", "preprocess", "model", "consumer", report["bottleneck"])
         x = histograms.centre_ms(stored["bins"]).round(4).tolist()
         traces.append(
             go.Scatter(

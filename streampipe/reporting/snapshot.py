@@ -3,7 +3,6 @@
 import dataclasses
 import math
 
-from streampipe.budgets.limits import STAGES
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
@@ -94,7 +93,7 @@ def snapshot(recorder: Recorder, policy: BudgetPolicy, context: Json, *, brief: 
         recorder, spans, sources = recorder.copy(), meter.spans[:], _sources(meter.states)
     if spans:  # into the copy, so that an interrupt here harms nothing
         recorder.record(spans)
-    by_stage: dict[str, list[int]] = {stage: [] for stage in STAGES}
+    by_stage: dict[str, list[int]] = {stage: [] for stage in policy.limits.stages}
     cameras = {}
     for (stage, source), series in recorder.series.items():
         by_stage.setdefault(stage, []).append(series)

@@ -5,14 +5,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from streampipe.budgets.limits import STAGES
 from streampipe.reporting.recorder import Recorder
 from streampipe.storage import files
 
 _NAMES = {"total": "hand-over"}
 
 
-def write_trace(path: Path, recorder: Recorder) -> None:
+def write_trace(path: Path, recorder: Recorder, stages: tuple[str, ...]) -> None:
     events: list[dict[str, Any]] = [{"ph": "M", "pid": 1, "name": "process_name", "args": {"name": "streampipe"}}]
     rows: dict[tuple[int, str], int] = {}
     free_from_us: dict[int, float] = {}
@@ -20,7 +19,7 @@ def write_trace(path: Path, recorder: Recorder) -> None:
     # ``total`` spans the other stages, so it is drawn as the moment that it ends.
     spans = [(s[3] + s[5] * (s[0] == "total"), *s) for s in recorder.trace or ()]
     for at_s, stage, state, index, _, wait_s, work_s, shared_by, breached, thread in sorted(spans, key=lambda s: s[0]):
-        own_row = "" if stage in STAGES else stage  # Steps inside a stage may overlap each other.
+        own_row = "" if stage in stages else stage  # Steps inside a stage may overlap each other.
         if (row := rows.get((thread, own_row))) is None:
             row = rows[thread, own_row] = len(rows) + 1
             name = f"{recorder.thread_names.get(thread, 'ended thread').removeprefix('streampipe-')} {own_row}".strip()

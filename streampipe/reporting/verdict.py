@@ -2,10 +2,15 @@
 
 from collections import Counter
 
-from streampipe.budgets.limits import STAGES
+from streampipe.budgets.limits import STAGES, STAGES_WITHOUT_MODEL
 from streampipe.reporting.stored import Json
 
 _SATURATED = 0.8  # the share of a run that a stage's busiest thread worked
+
+
+def _pipelines_stages(report: Json) -> tuple[str, ...]:
+    """Any other stage in the report is a step of the caller's."""
+    return STAGES if report.get("options", {}).get("model") else STAGES_WITHOUT_MODEL
 
 
 def _per_frame_ms(report: Json, name: str) -> float:
@@ -24,7 +29,7 @@ def _is_timed(report: Json) -> bool:
 def _bottleneck(report: Json) -> str | None:
     """The stage that has no time to spare; if all have, the one that adds most to a frame's time."""
     stages = report["stages"]
-    names = [name for name in STAGES if name in stages and name != "total"]
+    names = [name for name in _pipelines_stages(report) if name in stages and name != "total"]
     if not names:
         return None
     busiest = max(names, key=lambda name: stages[name]["busy"])
@@ -55,7 +60,7 @@ def _sentence(report: Json) -> str:
         cause = f"frames waited {stage['wait_ms']:.1f} ms for their batch to fill"
     else:
         cause = (
-            f"{stage['work_ms']:.1f} ms a {'batch' if name in ('consumer', 'transfer') else 'frame'}, "
+            f"{stage['work_ms']:.1f} ms a {'batch' if name in ('consumer', 'transfer', 'model') else 'frame'}, "
             f"busy {stage['busy']:.0%} of the time"
         )
     if breaches:
@@ -65,13 +70,29 @@ def _sentence(report: Json) -> str:
     return f"The bottleneck is {name}: {cause}.{state}"
 
 
+def _model_remedy(report: Json, capacity: float) -> str:
+    rates = [source["fps"] for source in report["sources"].values() if "fps" in source]
+    faster = "a smaller size, a smaller model, or device=cuda"
+    if sum(rates) > capacity:
+        share = 0.9 * capacity / len(rates)
+        return (
+            f"The model can take {capacity:.1f} frames a second and the sources give {sum(rates):.0f}: "
+            f"set fps={int(share) or format(share, '.1g')} or less, or use {faster}."
+        )
+    return f"The model sets the pace, at {capacity:.1f} frames a second: try {faster}."
+
+
 def _remedy(report: Json) -> str:
     name, options = report["bottleneck"], report.get("options", {})
     stage, sources = report["stages"][name], report["sources"].values()
     capacity = sum(source["delivered"] for source in sources) / max(report["duration_s"] * stage["busy"], 1e-9)
     if name == "consumer":
         offered = sum(source.get("fps", 0) for source in sources)
-        own = {step: each for step, each in report["stages"].items() if step not in STAGES and ":" not in step}
+        own = {
+            step: each
+            for step, each in report["stages"].items()
+            if step not in _pipelines_stages(report) and ":" not in step
+        }
         largest = f" Its largest timed step is {max(own, key=lambda step: own[step]['busy'])}." if own else ""
         if offered and stage["p95_ms"]:  # Keeping up takes room for the slow batches, not just the average one.
             capacity *= min(stage["mean_ms"] / stage["p95_ms"], 1)
@@ -86,6 +107,8 @@ def _remedy(report: Json) -> str:
             f"Your code sets the pace, at {capacity:.1f} frames a second: "
             f"try a larger batch_size or a smaller size.{largest}"
         )
+    if name == "model":
+        return _model_remedy(report, capacity)
     if name == "batch":
         return (
             f"Lower batch_size from {options.get('batch_size')}, "

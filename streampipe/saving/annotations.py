@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from streampipe.errors import ConfigError
 from streampipe.frame import Frame
+from streampipe.inference.forms import as_result, is_in_picture_pixels, is_one_frames, move_to_picture
 from streampipe.inference.result import Result
 
 
@@ -15,24 +14,12 @@ class AnnotatedFrame(NamedTuple):
     result: Result
 
 
-def _columns(found: Any) -> dict[str, Any]:
-    """Boxes, labels, scores and track IDs, from each form that ``save`` takes."""
-    if isinstance(found, Result):
-        found = vars(found)
-    if isinstance(found, Mapping):  # torchvision's and Hugging Face's detectors
-        return {key: found.get(key) for key in ("boxes", "labels", "scores", "track_ids")}
-    if hasattr(found, "xyxy"):  # supervision's Detections
-        labels = getattr(found, "data", {}).get("class_name", found.class_id)
-        return {"boxes": found.xyxy, "labels": labels, "scores": found.confidence, "track_ids": found.tracker_id}
-    return {"boxes": found}
-
-
 def _annotated(frame: Frame, found: Any, labels: Any, scores: Any) -> AnnotatedFrame:
-    given = {name: values for name, values in (("labels", labels), ("scores", scores)) if values is not None}
-    result = Result(**_columns(found) | given)
-    if len(result.boxes) and not isinstance(found, Result):
-        with np.errstate(all="ignore"):
-            result.boxes = frame.to_source(result.boxes)
+    result = as_result(found, labels=labels, scores=scores)
+    if not is_in_picture_pixels(found, frame):
+        move_to_picture(result, frame)
+    elif masks := result.mask_patches:
+        result.masks = masks.stretched(frame.size)
     return AnnotatedFrame(frame, result)
 
 
@@ -42,7 +29,7 @@ def annotate(frames: list[Frame], boxes: Any, labels: Any = None, scores: Any = 
     for name, entries in ("boxes", boxes), ("labels", labels), ("scores", scores):
         if entries is None:
             entries = [None] * len(frames)
-        elif isinstance(entries, Mapping | Result) or hasattr(entries, "xyxy"):
+        elif isinstance(entries, Mapping) or is_one_frames(entries):
             entries = [entries]
         if len(entries) != len(frames):
             raise ConfigError(f"save takes one entry of {name} for each frame: got {len(entries)} for {len(frames)}")

@@ -1,14 +1,13 @@
-"""Boxes, labels and captions, on RGB pictures and straight on YUV planes."""
+"""Results and captions, drawn on a surface."""
 
 import colorsys
+import itertools
 import zlib
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from streampipe.inference.result import Result
 from streampipe.options.style import Style
@@ -16,43 +15,15 @@ from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import Axis, Placement
 from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.lettering import text_mask
-
-Rgb = tuple[int, int, int]
-Image = NDArray[np.uint8]
+from streampipe.saving.surfaces import Image, Rgb, Surface
 
 _SMALLEST_TEXT = 12  # pixels
-
-
-class Surface:
-    """An HWC picture to draw on."""
-
-    def __init__(self, image: Image) -> None:
-        self.image = image
-
-    def rectangle(self, corners: tuple[int, int, int, int], color: Rgb, thickness: int) -> None:
-        cv2.rectangle(self.image, corners[:2], corners[2:], color, thickness)
-
-    def stencil(self, mask: Image, x: int, y: int, *, dark: bool) -> None:
-        """Black or white through a mask whose top left corner is inside the picture."""
-        patch = self.image[y : y + mask.shape[0], x : x + mask.shape[1]]
-        mask = mask[: patch.shape[0], : patch.shape[1]]
-        ink: Any = cv2.cvtColor(mask, cv2.COLOR_GRAY2RGB) if patch.ndim == 3 else mask
-        patch[:] = cv2.multiply(patch, ~ink, scale=1 / 255) + (0 if dark else ink)
-
-
-class YuvSurface(Surface):
-    """4:2:0 planes, which spares a video frame the way to RGB and back. Text is drawn on the luma alone."""
-
-    def __init__(self, planes: Sequence[Image], from_rgb: NDArray[Any]) -> None:
-        super().__init__(planes[0])
-        self._planes, self._from_rgb = planes, from_rgb
-
-    def rectangle(self, corners: tuple[int, int, int, int], color: Rgb, thickness: int) -> None:
-        for number, (plane, value) in enumerate(zip(self._planes, self._from_rgb @ (*color, 1), strict=True)):
-            x1, y1, x2, y2 = (edge // 2 if number else edge for edge in corners)
-            cv2.rectangle(
-                plane, (x1, y1), (x2, y2), (value,), max(thickness // 2, 1) if number and thickness > 0 else thickness
-            )
+_LEAST_KEYPOINT_SCORE = 0.5
+# Chains of keypoints that are joined, by how many an object has: an oriented box's corners, and COCO's person.
+_JOINED: dict[int, list[tuple[int, ...]]] = {
+    4: [(0, 1, 2, 3, 0)],
+    17: [(3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (15, 13, 11, 12, 14, 16), (5, 11), (6, 12)],
+}
 
 
 @lru_cache(maxsize=4096)
@@ -75,25 +46,77 @@ def _tag(surface: Surface, mask: Image, x: int, bottom: int, color: Rgb) -> None
     surface.stencil(mask, x, y, dark=0.299 * color[0] + 0.587 * color[1] + 0.114 * color[2] > 125)
 
 
-def draw_boxes(surface: Surface, result: Result, view: Placement) -> None:
-    """``view`` is how the picture was laid on the surface."""
-    if not len(result.boxes):
-        return
-    (height, width), (rows, columns) = view.size, view
-    pixels = _text_pixels(height, width)
+def _color(result: Result, i: int) -> Rgb:
+    return color_of(
+        str(next((column[i] for column in (result.track_ids, result.labels) if column and column[i] is not None), 0))
+    )
+
+
+def _wording(result: Result, i: int) -> tuple[str, str]:
+    """Its words, and its score."""
+    label, track = (None if column is None else column[i] for column in (result.labels, result.track_ids))
+    words = " ".join([f"#{track}"] * (track is not None) + [str(label)] * (label is not None))
+    return words, "" if result.scores is None else " " * bool(words) + f"{result.scores[i]:.2f}"
+
+
+def _in_view(points: Any, view: Placement) -> Any:
+    rows, columns = view
     with np.errstate(all="ignore"):
-        corners = (result.boxes.reshape(-1, 2, 2) - (columns.origin, rows.origin)) / (columns.scale, rows.scale)
+        return (points - (columns.origin, rows.origin)) / (columns.scale, rows.scale)
+
+
+def _draw_masks(surface: Surface, result: Result, view: Placement) -> None:
+    if masks := result.mask_patches:
+        scale, origin = (1 / view.columns.scale, 1 / view.rows.scale), tuple(_in_view(np.zeros(2), view))
+        is_in_place = scale == (1, 1) and origin == (0, 0) and masks.size == view.size
+        for i, patch in enumerate((masks if is_in_place else masks.moved(scale, origin, view.size)).patches):
+            surface.tint(patch, _color(result, i))
+
+
+def _draw_keypoints(surface: Surface, result: Result, view: Placement, thickness: int) -> None:
+    for i, keypoints in enumerate(() if result.keypoints is None else result.keypoints):
+        points, color = _in_view(keypoints[:, :2], view), _color(result, i)
+        is_seen = (np.abs(points) < 4 * max(view.size)).all(axis=1)  # false for NaN, too
+        is_seen &= (keypoints[:, 2:] >= _LEAST_KEYPOINT_SCORE).all(axis=1)
+        seen = {k: (round(points[k, 0]), round(points[k, 1])) for k in is_seen.nonzero()[0].tolist()}
+        for chain in _JOINED.get(len(points), ()):
+            for start, end in itertools.pairwise(chain):
+                if start in seen and end in seen:
+                    surface.line(seen[start], seen[end], color, thickness)
+        for point in seen.values():
+            surface.line(point, point, color, 3 * thickness)
+
+
+def _draw_boxes(surface: Surface, result: Result, view: Placement, pixels: int, thickness: int) -> None:
+    height, width = view.size
+    corners = _in_view(result.boxes.reshape(-1, 2, 2), view)
     low, high = corners.min(axis=1), corners.max(axis=1)
     visible = (high >= 0).all(axis=1) & (low <= (width, height)).all(axis=1)  # false for NaN, too
     edges = np.hstack([low, high])[visible].clip(0, [width - 1, height - 1] * 2).round().astype(int).tolist()
     for i, (x1, y1, x2, y2) in zip(visible.nonzero()[0], edges, strict=True):
-        label, track = (None if column is None else column[i] for column in (result.labels, result.track_ids))
-        color = color_of(str(track if track is not None else label if label is not None else 0))
-        surface.rectangle((x1, y1, x2, y2), color, max(pixels // 9, 2))
-        words = " ".join([f"#{track}"] * (track is not None) + [str(label)] * (label is not None))
-        score = "" if result.scores is None else " " * bool(words) + f"{result.scores[i]:.2f}"
-        if words or score:
-            _tag(surface, text_mask(words, score, pixels), x1, y1, color)
+        surface.rectangle((x1, y1, x2, y2), color := _color(result, i), thickness)
+        if any(wording := _wording(result, i)):
+            _tag(surface, text_mask(*wording, pixels), x1, y1, color)
+
+
+def _draw_classes(surface: Surface, result: Result, pixels: int) -> None:
+    """The whole picture's, in its top left corner."""
+    for i in range(result.count):
+        mask = text_mask(*_wording(result, i), pixels)
+        if (i + 1) * len(mask) > len(surface.image):
+            break
+        _tag(surface, mask, 0, (i + 1) * len(mask) - 1, _color(result, i))
+
+
+def draw_result(surface: Surface, result: Result, view: Placement) -> None:
+    """``view`` is how the picture was laid on the surface."""
+    pixels = _text_pixels(*view.size)
+    if not len(result.boxes):
+        return _draw_classes(surface, result, pixels)
+    thickness = max(pixels // 9, 2)
+    _draw_masks(surface, result, view)
+    _draw_keypoints(surface, result, view, thickness)
+    _draw_boxes(surface, result, view, pixels, thickness)
 
 
 def draw_caption(surface: Surface, annotated: AnnotatedFrame) -> None:
@@ -111,9 +134,9 @@ def _resized(axis: Axis, factor: float) -> Axis:
 
 
 def render_annotated(annotated: AnnotatedFrame, view: Placement, longest: int | None = None) -> Image:
-    """The picture as ``view`` places it, without the padding and no larger than ``longest``, with its boxes."""
+    """The picture as ``view`` places it, without the padding and no larger than ``longest``, with its result."""
     factor = min((longest or np.inf) / max(axis.visible for axis in view), 1)
     view = Placement(*(_resized(axis, factor) for axis in view))
     image = render(annotated.frame.picture, view, Style())
-    draw_boxes(Surface(image), annotated.result, view)
+    draw_result(Surface(image), annotated.result, view)
     return image

@@ -15,8 +15,9 @@ from streampipe.options.grid import Grid
 from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import AnnotatedFrame
-from streampipe.saving.drawing import Image, Surface, draw_caption, render_annotated
+from streampipe.saving.drawing import draw_caption, render_annotated
 from streampipe.saving.sink import Sink
+from streampipe.saving.surfaces import Image, Surface
 from streampipe.storage import files
 
 _MOST_TILES_BY_TIME = 120

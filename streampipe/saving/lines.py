@@ -12,20 +12,36 @@ from streampipe.saving.sink import Sink
 from streampipe.storage import files
 
 
-def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+def plain(value: Any) -> Any:
+    """As JSON can hold it, which is without arrays and NaN."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(plain, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def record(annotated: AnnotatedFrame) -> dict[str, Any]:
-    """Boxes are in picture pixels."""
-    frame, result = annotated
+def _rounded(numbers: Any, digits: Any) -> Any:
+    if numbers is None:
+        return None
     with np.errstate(all="ignore"):
-        boxes = result.boxes.round(2).tolist()
-    columns = {
-        "labels": result.labels,
-        "scores": None if result.scores is None else [round(score, 5) for score in result.scores.tolist()],
-        "track_ids": result.track_ids,
+        numbers = numbers.round(digits)
+    return numbers.tolist() if np.isfinite(numbers).all() else plain(numbers)
+
+
+def record(annotated: AnnotatedFrame) -> dict[str, Any]:
+    """Everything is in picture pixels."""
+    frame, result = annotated
+    optional = {
+        "labels": plain(result.labels),
+        "scores": _rounded(result.scores, 5),
+        "class_ids": plain(result.class_ids),
+        "track_ids": plain(result.track_ids),
+        "keypoints": _rounded(result.keypoints, 3),
+        "masks": masks.run_lengths() if (masks := result.mask_patches) else None,
+        "extra": plain(result.extra),
+        "carried": result.carried or None,
     }
     return {
         "source": frame.source,
@@ -33,8 +49,8 @@ def record(annotated: AnnotatedFrame) -> dict[str, Any]:
         "index": frame.index,
         "time_s": round(frame.time_s, 6),
         **({"timestamp": frame.timestamp.isoformat(timespec="microseconds")} if frame.timestamp else {}),
-        "boxes": [list(map(_finite, box)) for box in boxes],
-        **{name: list(map(_finite, values)) for name, values in columns.items() if values is not None},
+        "boxes": _rounded(result.boxes, 2),
+        **{name: value for name, value in optional.items() if value is not None},
     }
 
 

@@ -16,8 +16,9 @@ from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import AnnotatedFrame
-from streampipe.saving.drawing import YuvSurface, draw_boxes
+from streampipe.saving.drawing import draw_result
 from streampipe.saving.sink import Sink
+from streampipe.saving.surfaces import YuvSurface
 from streampipe.storage import files
 
 ENCODER_OPTIONS = {"preset": "veryfast", "crf": "23", "g": "60", "bf": "0"}
@@ -86,7 +87,7 @@ class _Mp4Writer:
         view = place(annotated.frame.size, size, "stretch" if is_first_size else "letterbox")
         frame = self._converted(annotated.frame.picture.whole(), view)
         planes = [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
-        draw_boxes(YuvSurface(planes, self._from_rgb), annotated.result, view)
+        draw_result(YuvSurface(planes, self._from_rgb), annotated.result, view)
         self._last_tick = max(round((annotated.frame.time_s - self._first_s) / _TICK), self._last_tick + 1)
         frame.pts, frame.time_base = self._last_tick, _TICK
         self._encode(frame)

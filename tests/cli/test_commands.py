@@ -91,7 +91,7 @@ def test_a_function_as_the_model(short, tmp_path):
     result = command(
         "run", short, "--model", "mine:find", "--batch-size", 30, "--output", "a.jsonl", "--json", cwd=tmp_path
     )
-    assert json.loads(result.stdout)["stages"]["consumer"]["count"] == 2 and result.stderr.count("(30, 3, 32, 32)") == 3
+    assert json.loads(result.stdout)["stages"]["model"]["count"] == 60 and result.stderr.count("(30, 3, 32, 32)") == 3
     assert [json.loads(line)["boxes"] for line in (tmp_path / "a.jsonl").read_text().splitlines()] == [
         [[0, 0, 64, 48]]
     ] * 60

@@ -56,3 +56,25 @@ def test_a_region_of_interest_is_cut_before_resizing(short):
     batch = next(iter(streampipe.Pipeline(streampipe.Source(short, roi=(32, 24, 96, 72)), **RAW)))
     assert np.array_equal(batch.tensor[0], batch.frames[0].image()[24:72, 32:96])
     assert batch.frames[0].to_source([[0, 0, 64, 48]]).tolist() == [[32, 24, 96, 72]]
+
+
+@pytest.mark.parametrize(
+    ("picture", "size", "padded"),
+    [((1080, 1920), 640, (384, 640)), ((1920, 1080), 400, (416, 256)), ((50, 70), None, (64, 96))],
+)
+def test_pad_multiple_pads_only_up_to_it(picture, size, padded):
+    assert streampipe.Preprocess(size=size, pad_multiple=32)(np.zeros((*picture, 3), np.uint8)).shape[1:] == padded
+
+
+def test_channels_last_changes_only_the_order_in_memory():
+    pictures = np.random.default_rng(0).integers(0, 256, (2, 40, 50, 3), np.uint8)
+    tensor = streampipe.Preprocess(size=32, layout="channels_last")(pictures)
+    assert tensor.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(tensor, streampipe.Preprocess(size=32)(pictures))
+
+
+def test_points_and_keypoints_map_back_too():
+    (frame,) = streampipe.Preprocess(size=32).batch(np.zeros((48, 64, 3), np.uint8)).frames
+    assert frame.to_source([[0, 4], [32, 28]]).tolist() == [[0, 0], [64, 48]]
+    assert frame.to_source(torch.tensor([[[16, 16, 0.5]]])).tolist() == [[[32, 24, 0.5]]]
+    assert frame.to_source(np.zeros((0, 17, 3))).shape == (0, 17, 3)

@@ -1,7 +1,7 @@
 """Starting, stopping and failing, from every direction."""
 
-import gc
 import contextlib
+import gc
 import json
 import logging
 import multiprocessing

@@ -12,6 +12,7 @@ import numba
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 _FLAGS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
 _INNER: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}  # no reference counts
+_EXACT_INNER: dict[str, Any] = _FLAGS | _INNER | {"fastmath": False, "_nrt": True}
 
 step: Any = numba.njit(**_FLAGS, **_INNER, forceinline=False)  # Left unsaid, it would be inherited from the caller.
 inline: Any = numba.njit(**_FLAGS, **_INNER, forceinline=True)
@@ -21,9 +22,9 @@ def _cached(function: Callable[..., Any], **flags: Any) -> Any:
     """For what Python calls. numba's disk cache notices changes to the function's own file alone, hence the name."""
     function.__qualname__ += f"_{_SOURCES:x}"
     try:
-        compiled: Any = numba.njit(**_FLAGS, **flags, cache=True)(function)
+        compiled: Any = numba.njit(**_FLAGS | flags, cache=True)(function)
     except RuntimeError:  # Neither the install nor the home folder is writable: compile in each process.
-        return numba.njit(**_FLAGS, **flags)(function)
+        return numba.njit(**_FLAGS | flags)(function)
     # numba has no public way to go on when the disk is too full for its cache.
     compiled._cache.save_overload = partial(_unless_disk_fails, compiled._cache.save_overload)
     return compiled
@@ -36,3 +37,5 @@ def _unless_disk_fails(save: Callable[..., None], *arguments: object) -> None:
 
 kernel = partial(_cached, nogil=True)
 brief = _cached  # It keeps the interpreter lock, as getting that back would take longer than the call.
+exact = partial(_cached, fastmath=False)  # as ``brief``, for arithmetic whose rounding decides which pixel is read
+exact_step: Any = numba.njit(**_EXACT_INNER)

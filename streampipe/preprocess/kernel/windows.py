@@ -16,14 +16,15 @@ from streampipe.preprocess.kernel.simd import LANES, ROUND, WEIGHT_ONE, WINDOW_B
 from streampipe.preprocess.taps import Taps
 
 _GROUP = 4
+_ALL = -1
 _UNWEAVING_ROUNDS = 3  # what it costs to part the components again
 _ROUND_BYTES = ROUND.itemsize
 _WEIGHTS_AT, _STARTS_AT = ROUND.fields["weights"][1] // 2, ROUND.fields["starts"][1] // 4
 
 
-@jit.brief
+@jit.exact_step
 def _fill(table: Any, first: Any, weights: Any, step: int, sample_bytes: int, stop: int) -> int:
-    """Returns the most rounds that any group took. Compiled, because a folder of photos may need a table for each."""
+    """Returns the most rounds that any group took."""
     shorts, words, count = table.view(np.int16), table.view(np.uint32), len(weights)
     waiting, most = np.zeros((_GROUP, count), np.int64), 0
     for group in range(0, len(first), _GROUP):
@@ -62,14 +63,31 @@ def _fill(table: Any, first: Any, weights: Any, step: int, sample_bytes: int, st
     return most
 
 
-def make_rounds(taps: Taps, components: list[int], step: int, sample_bytes: int, stop: int) -> NDArray[np.uint8]:
-    """A (blocks, rounds, bytes) table that filters these of the ``step`` interleaved components of a row, in turn.
+@jit.exact
+def _rounds(first: Any, weights: Any, components: int, step: int, sample_bytes: int, stop: int) -> Any:
+    """A (blocks, rounds, bytes) table for one of the ``step`` interleaved components of a row, or for all in turn.
 
-    No window reaches past sample number ``stop``.
+    No window reaches past sample number ``stop``. Compiled, because each photo and each crop needs its own.
     """
-    first = np.add.outer(taps.first * step, components).ravel()
-    table = np.zeros((-(-len(first) // LANES), _GROUP * len(taps.weights), _ROUND_BYTES), np.uint8)
-    return table[:, : _fill(table, first, taps.weights.repeat(len(components), 1), step, sample_bytes, stop)]
+    each = _GROUP if components == _ALL else 1
+    starts, shares = np.empty(len(first) * each, np.int64), np.empty((len(weights), len(first) * each), np.float32)
+    for i in range(len(first)):
+        for k in range(each):
+            starts[i * each + k] = first[i] * step + (min(k, step - 1) if components == _ALL else components)
+            for t in range(len(weights)):
+                shares[t, i * each + k] = weights[t, i]
+    table = np.zeros((-(-len(starts) // LANES), _GROUP * len(weights), _ROUND_BYTES), np.uint8)
+    return table[:, : _fill(table, starts, shares, step, sample_bytes, stop)]
+
+
+@jit.brief
+def samples_read(first: Any, taps: int, columns: int, step: int) -> tuple[int, int]:
+    """The range of a row that a filter reads, made at least one vector long."""
+    low, high = first[0], first[0]
+    for sample in first:
+        low, high = min(low, sample), max(high, sample)
+    stop = max(min(high + taps, columns) * step, LANES)
+    return min(low * step, stop - LANES), stop
 
 
 def make_tables(taps: Taps, step: int, sample_bytes: int, stop: int) -> list[NDArray[np.uint8]]:
@@ -77,7 +95,7 @@ def make_tables(taps: Taps, step: int, sample_bytes: int, stop: int) -> list[NDA
 
     When packed RGB shrinks steeply, a window holds one output's samples at most, but holds them for every component.
     """
-    first = make_rounds(taps, [0], step, sample_bytes, stop)
+    first = _rounds(*taps, 0, step, sample_bytes, stop)
     if step >= 3 and step * first.shape[1] > _GROUP * math.ceil(len(taps.weights) / 2) + _UNWEAVING_ROUNDS:
-        return [make_rounds(taps, [0, 1, 2, step - 1], step, sample_bytes, stop)]
-    return [first, *(make_rounds(taps, [k], step, sample_bytes, stop) for k in range(1, step))]
+        return [_rounds(*taps, _ALL, step, sample_bytes, stop)]
+    return [first, *(_rounds(*taps, k, step, sample_bytes, stop) for k in range(1, step))]

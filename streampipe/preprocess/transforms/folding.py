@@ -52,8 +52,6 @@ def _input_of(steps: list[Transform]) -> tuple[Carrier, str]:
 
 
 def _resized_size(step: Any, height: int, width: int) -> tuple[int, int]:
-    if hasattr(step, "size_for"):  # A model's processor may round in its own way; see inference/models.py.
-        return step.size_for(height, width)
     size = [step.size] if isinstance(step.size, int) else step.size
     if size is not None and len(size) == 2:
         return size[0], size[1]
@@ -180,7 +178,7 @@ class ChainFitter(Fitter):
         self.key = repr(
             (
                 geometry,
-                [(getattr(step, "max_size", None), hasattr(step, "size_for")) for step in geometry],
+                [getattr(step, "max_size", None) for step in geometry],
                 self.usual.style[:3],
             )
         )

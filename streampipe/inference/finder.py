@@ -1,0 +1,55 @@
+"""What the ``model`` stage does with one batch."""
+
+import dataclasses
+import itertools
+import time
+
+import numpy as np
+
+from streampipe.batch.making import preprocess_now
+from streampipe.frame import Batch, Frame, crop
+from streampipe.inference.models.base import Model
+from streampipe.inference.result import Result
+from streampipe.inference.tiles import merged, tiles_of
+from streampipe.inference.wanted import Wanted
+from streampipe.options.pipeline import Options
+from streampipe.preprocess.arrays import from_array
+from streampipe.preprocess.crops import Cropper
+from streampipe.preprocess.devices import make_preprocessor
+from streampipe.preprocess.geometry import Region
+
+_TILES_AT_ONCE = 16
+_TILES_AT_ONCE_ON_A_CPU = 2  # More would only push the network's layers out of the cache.
+
+
+class Finder:
+    def __init__(self, model: Model, options: Options) -> None:
+        self.model, self._options = model, options
+        self._wanted = Wanted(options.threshold, options.classes, model.head.names)
+        self._cropper = Cropper(options) if options.tiles else None
+
+    def __call__(self, batch: Batch) -> list[Result]:
+        if not self._options.tiles:
+            return self.model.find(batch, self._wanted)
+        at_once = _TILES_AT_ONCE_ON_A_CPU if batch.tensor.is_cpu else _TILES_AT_ONCE
+        return [self._find_in_tiles(frame, self.model.fixed_batch or at_once) for frame in batch.frames]
+
+    def _find_in_tiles(self, frame: Frame, at_once: int) -> Result:
+        assert self._options.tiles and self._cropper
+        regions: list[Region] = tiles_of(frame.known_placement().window, self._options.tiles)
+        frame = dataclasses.replace(frame, picture=frame.picture.whole())
+        results = []
+        for start in range(0, len(regions), at_once):
+            tiles = crop(self._cropper, [frame], [regions[start : start + at_once]])
+            results += self.model.find(tiles, self._wanted, are_tiles=True)
+        return merged(results, regions)
+
+    def warm_up(self) -> None:
+        """A model's first call is far slower than the rest. It also shows at once whether its output is understood."""
+        if self.model.warms_up and self.model.warm_up_s is None:
+            size = (self._options.tiles,) * 2 if self._options.tiles else (1080, 1920)
+            pictures = [from_array(np.zeros((*size, 3), np.uint8))] * self._options.batch_size
+            batch = preprocess_now(make_preprocessor(self._options, None), pictures, itertools.count())
+            began_s = time.monotonic()
+            self.model.find(batch, self._wanted)
+            self.model.warm_up_s = time.monotonic() - began_s

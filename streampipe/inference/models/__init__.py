@@ -1,0 +1,1 @@
+"""The kinds of model that can be loaded, each with the preprocessing that it was trained with."""
