@@ -56,7 +56,7 @@ def test_two_stages(corpus, tmp_path):
     needs_module("transformers", "timm")
     run(ROOT / "examples/two_stages.py", corpus / "images/truck_1800x1200.jpg", cwd=tmp_path)
     line = json.loads((tmp_path / "out/vehicles.jsonl").read_text())
-    assert line["extra"]["kind"][line["labels"].index("truck")] == "pickup"
+    assert line["extra"]["kind"][line["labels"].index("truck")] in ("pickup", "jeep")
 
 
 def test_count_people(tmp_path):

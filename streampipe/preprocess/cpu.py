@@ -12,10 +12,11 @@ from streampipe.picture import Color, Format, Picture
 from streampipe.preprocess.color import tone_map
 from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel.convert import convert
+from streampipe.preprocess.kernel.parts import convert_parts
 from streampipe.preprocess.kernel.program import STORAGE, Program
-from streampipe.preprocess.kernel.simd import LANES, aligned
-from streampipe.preprocess.kernel.windows import make_tables, samples_read
-from streampipe.preprocess.plan import Plan, make_plan
+from streampipe.preprocess.kernel.simd import LANES
+from streampipe.preprocess.kernel.windows import lay_out
+from streampipe.preprocess.plan import Plan, make_plan, samplings
 
 _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 
@@ -32,13 +33,14 @@ class Kernel:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._is_narrow = plan.format.shapes[-1][1] < LANES
-        length = len(plan.columns[0].first)
-        pitch = (length // LANES + 2 | 1) * LANES  # An odd number of cache lines keeps a band's rows in different sets.
+        form = plan.format
+        spare_bits_gain = max(2**15 // (form.color.peak + 1), 1)  # for finer steps than 10 bits have
+        self._stored = np.array(form.shapes), np.dtype(form.sample).itemsize, spare_bits_gain
         columns = plan.placement.size[1]
         grey = plan.grey
-        components, rounds = self._components()
+        components, rounds, pitch = lay_out(plan.rows, plan.columns, *self._stored)
         self._program = Program(
-            components=components,
+            components=components[: max(len(plan.levels), 3)],
             rounds=rounds,
             rows=plan.rows,
             content=plan.content,
@@ -51,27 +53,6 @@ class Kernel:
             grey=grey,
             padding=_padding(columns, tuple(grey.tolist()), plan.style.layout),
         )
-
-    def _components(self) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
-        plan, data = self.plan, bytearray()
-        components: list[tuple[int, ...]] = []
-        sample_bytes = np.dtype(plan.format.sample).itemsize
-        for plane, (_, columns, step) in enumerate(plan.format.shapes):
-            if plane == 2:  # It is filtered like the one before.
-                components.append((plane, *components[-1][1:]))
-                break
-            taps, preblend = plan.columns[plane], len(plan.rows[plane].weights) > 2 or sample_bytes == 4
-            spare_bits_gain = max(2**15 // (plan.format.color.peak + 1), 1)  # for finer steps than 10 bits have
-            gain = {1: 257, 2: spare_bits_gain if preblend else 1, 4: 65535}[sample_bytes]
-            start, stop = samples_read(taps.first, len(taps.weights), columns, step)
-            tables = make_tables(taps, step, 2 if preblend else sample_bytes, stop)
-            for table in tables:
-                woven = len(tables) < step
-                components.append((plane, sample_bytes, preblend, gain, start, stop, len(data), table.shape[1], woven))
-                data += table.tobytes()
-        rounds = aligned(len(data))
-        rounds[:] = data
-        return np.array(components[: max(len(plan.levels), 3)], np.intp), rounds
 
     def bind(self, picture: Picture, out: NDArray[Any]) -> Callable[[], object]:
         """The call that fills ``out``, a contiguous array of ``plan.shape`` in the plan's storage type.
@@ -87,11 +68,24 @@ class Kernel:
         return partial(convert, (memory * 3)[:6], self._program, target)
 
     def _run_on_copy(self, picture: Picture, out: NDArray[Any]) -> None:
+        copy = self._readable_copy(picture)
+        self._bound(copy.memory() or (), out)()
+
+    def _readable_copy(self, picture: Picture) -> Picture:
         """On the host, and with rows no shorter than one vector."""
         planes = [plane if isinstance(plane, np.ndarray) else plane.cpu().numpy() for plane in picture.planes]
         if self._is_narrow:
             planes = [np.ascontiguousarray(np.pad(plane, ((0, 0), (0, LANES), (0, 0)))) for plane in planes]
-        self._bound(Picture(tuple(planes), picture.format).memory() or (), out)()
+        return Picture(tuple(planes), picture.format)
+
+    def run_parts(self, picture: Picture, placements: list[Placement], out: NDArray[Any]) -> None:
+        """Fill a row of ``out`` for each placement. They must be of this plan's size."""
+        if self._is_narrow or picture.memory() is None:
+            picture = self._readable_copy(picture)
+        spans = np.array([(rows.span, columns.span) for rows, columns in placements])
+        target = out if self.plan.style.layout == "chw" else out.reshape(len(out), 1, out.shape[1], -1)
+        memory, sampling = picture.memory() or (), samplings(self.plan.format, self.plan.style)
+        convert_parts((memory * 3)[:6], self._program, sampling, self._stored, spans, target)
 
 
 @lru_cache(maxsize=256)

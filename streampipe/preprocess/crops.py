@@ -1,6 +1,9 @@
 """Parts of pictures as one tensor, straight from their planes."""
 
 import itertools
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any
 
@@ -9,12 +12,18 @@ import torch
 
 from streampipe.errors import ConfigError
 from streampipe.options.definition import from_mapping
-from streampipe.options.tensor import TensorOptions
+from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.picture import Format, Picture
+from streampipe.preprocess.buffers import CpuPreprocessor, as_delivered
+from streampipe.preprocess.cpu import kernel_for
 from streampipe.preprocess.devices import make_preprocessor
-from streampipe.preprocess.geometry import Placement, Region
+from streampipe.preprocess.geometry import Placement, Region, place
+from streampipe.preprocess.pool import Pool
+from streampipe.runtime.cores import usable_cores
 from streampipe.runtime.state import Item, SourceState
 
+_BYTES_WORTH_A_THREAD = 3 << 20
+_ONE_SIZE = "crops must all come out in one size: set size, and leave out pad_multiple"
 _ANY_PICTURE = Picture((np.zeros((32, 32, 3), np.uint8),), Format(32, 32))
 
 
@@ -36,25 +45,70 @@ def regions_in(size: tuple[int, int], boxes: Any) -> list[Region]:
 
 
 class Cropper:
-    def __init__(self, options: TensorOptions) -> None:
+    def __init__(self, options: TensorOptions, threads: int = 1) -> None:
+        self._options, self._threads = options, threads
         self._preprocessor, self._count = make_preprocessor(options, None), itertools.count()
 
-    def cut(self, pictures: list[Picture], regions: list[list[Region]]) -> tuple[torch.Tensor, list[Placement | str]]:
-        items = []
-        for picture, own in zip(pictures, regions, strict=True):
-            whole = picture.whole() if own else picture
-            items += [Item(SourceState("crop", roi=region), next(self._count), 0, 0, 0, whole) for region in own]
-        if not items:  # The shape and the type are still those of any other batch.
+    def cut(self, pictures: list[Picture], regions: list[list[Region]]) -> tuple[torch.Tensor, list[Any]]:
+        """The tensor, and each row's placement. ``regions`` has a list for each picture."""
+        parts = [(picture.whole(), own) for picture, own in zip(pictures, regions, strict=True) if own]
+        if not parts:  # The shape and the type are still those of any other batch.
             return self.cut([_ANY_PICTURE], [[(0, 0, 32, 32)]])[0][:0], []
+        if isinstance(self._preprocessor, CpuPreprocessor):
+            return self._cut_together(self._preprocessor.pool, parts)
+        items = [
+            Item(SourceState("crop", roi=region), next(self._count), 0, 0, 0, picture)
+            for picture, own in parts
+            for region in own
+        ]
         if not (buffer := self._preprocessor.fill_now(items)):
-            raise ConfigError("crops must all come out in one size: set size, and leave out pad_multiple")
+            raise ConfigError(_ONE_SIZE)
         slots = list(range(len(items)))
         return buffer.tensor(slots), [buffer.placements[slot] for slot in slots]
+
+    def _cut_together(
+        self, pool: Pool, parts: list[tuple[Picture, list[Region]]]
+    ) -> tuple[torch.Tensor, list[Placement]]:
+        options, style = self._options, self._options.style
+        placements = [
+            place(picture.format.size, options.size, options.fit, region, options.pad_multiple)
+            for picture, own in parts
+            for region in own
+        ]
+        size = placements[0].size
+        kernels = [
+            kernel_for(picture.format, place(picture.format.size, size, "stretch"), style) for picture, _ in parts
+        ]
+        if any(each.size != size for each in placements) or len({kernel.plan.shape for kernel in kernels}) > 1:
+            raise ConfigError(_ONE_SIZE)
+        shape = kernels[0].plan.shape
+        check_batch_bytes(len(placements), math.prod(shape) * SAMPLE_BYTES[style.dtype])
+        tensor, array = pool.take((len(placements), *shape), style.dtype)
+        starts = [0, *itertools.accumulate(len(own) for _, own in parts)]
+
+        def fill(first: int, last: int) -> None:
+            for kernel, (picture, _), (start, stop) in zip(kernels, parts, itertools.pairwise(starts), strict=True):
+                if (rows := slice(max(start, first), min(stop, last))).start < rows.stop:
+                    kernel.run_parts(picture, placements[rows], array[rows])
+
+        _in_shares(fill, len(placements), min(self._threads, array.nbytes // _BYTES_WORTH_A_THREAD))
+        return as_delivered(tensor, style), placements
+
+
+def _in_shares(fill: Callable[[int, int], None], rows: int, threads: int) -> None:
+    if threads < 2:
+        return fill(0, rows)
+    own, *others = itertools.pairwise(rows * share // threads for share in range(threads + 1))
+    with ThreadPoolExecutor(len(others)) as helpers:
+        shares = [helpers.submit(fill, *share) for share in others]
+        fill(*own)
+    for share in shares:
+        share.result()
 
 
 @lru_cache(maxsize=16)
 def _cropper(options: TensorOptions) -> Cropper:
-    return Cropper(options)
+    return Cropper(options, usable_cores())
 
 
 def cropper_for(options: dict[str, Any]) -> Cropper:

@@ -32,6 +32,11 @@ class Axis(NamedTuple):
         return min(self.resized - self.cut, self.side - self.padding)
 
     @property
+    def span(self) -> tuple[int, int, int, int, int, int]:
+        """As compiled code takes it."""
+        return self.window_start, self.window, self.resized, self.cut, self.visible, self.padding
+
+    @property
     def scale(self) -> float:
         """Picture pixels per tensor pixel."""
         return self.window / self.resized

@@ -10,7 +10,7 @@ from streampipe.options.style import Style
 from streampipe.picture import Format
 from streampipe.preprocess.color import ToneMap, channel_matrix, tone_map
 from streampipe.preprocess.geometry import Placement
-from streampipe.preprocess.taps import Taps, make_taps
+from streampipe.preprocess.kernel.taps import FILTERS, Sampling, Taps, make_taps
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,24 +54,27 @@ def _levels(style: Style, channels: int) -> NDArray[np.float32]:
     return levels
 
 
-def make_plan(form: Format, placement: Placement, style: Style) -> Plan:
-    transposed = form.orientation.transpose
-    displayed = list(zip(placement, form.size, form.orientation[1:], strict=True))
+def samplings(form: Format, style: Style) -> tuple[Sampling, Sampling]:
+    """Of the stored rows, and of the stored columns."""
+    displayed = list(zip(form.size, form.orientation[1:], strict=True))
     rows, columns = (
-        make_taps(
-            axis,
-            displayed=length,
-            stored=stored,
-            flip=flip,
-            subsampling=subsampling,
-            smooth_chroma=form.smooth_chroma,
-            interpolation=style.interpolation,
-            antialias=style.antialias,
+        Sampling(
+            length, stored, bool(flip), subsampling, form.smooth_chroma, FILTERS[style.interpolation], style.antialias
         )
-        for (axis, length, flip), stored, subsampling in zip(
-            displayed[::-1] if transposed else displayed, (form.height, form.width), form.subsampling, strict=True
+        for (length, flip), stored, subsampling in zip(
+            displayed[::-1] if form.orientation.transpose else displayed,
+            (form.height, form.width),
+            form.subsampling,
+            strict=True,
         )
     )
+    return rows, columns
+
+
+def make_plan(form: Format, placement: Placement, style: Style) -> Plan:
+    transposed = form.orientation.transpose
+    axes = placement[::-1] if transposed else placement
+    rows, columns = (make_taps(axis.span, each) for axis, each in zip(axes, samplings(form, style), strict=True))
     tone = tone_map(form.color) if form.color.transfer != "sdr" else None
     matrix = channel_matrix(form.color, form.components, style.channels)
     return Plan(

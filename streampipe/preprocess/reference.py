@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from streampipe.preprocess.color import TABLE_STEPS, ToneMap
+from streampipe.preprocess.kernel.taps import Taps
 from streampipe.preprocess.plan import Plan
-from streampipe.preprocess.taps import Taps
 
 
 def _filtered(samples: torch.Tensor, taps: Taps) -> torch.Tensor:

@@ -38,4 +38,5 @@ def _unless_disk_fails(save: Callable[..., None], *arguments: object) -> None:
 kernel = partial(_cached, nogil=True)
 brief = _cached  # It keeps the interpreter lock, as getting that back would take longer than the call.
 exact = partial(_cached, fastmath=False)  # as ``brief``, for arithmetic whose rounding decides which pixel is read
-exact_step: Any = numba.njit(**_EXACT_INNER)
+exact_step: Any = numba.njit(**_EXACT_INNER, forceinline=False)
+exact_inline: Any = numba.njit(**_EXACT_INNER, forceinline=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from streampipe.preprocess.color import ToneMap
 from streampipe.preprocess.kernel import jit
-from streampipe.preprocess.taps import Taps
+from streampipe.preprocess.kernel.taps import Taps
 
 Array = np.ndarray[Any, Any]
 Memory = tuple[int, int, int, int, int, int]  # the address and the bytes per row of up to three planes

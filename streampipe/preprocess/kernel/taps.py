@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from streampipe.preprocess.geometry import Axis
 from streampipe.preprocess.kernel import jit
 
 _NO_WEIGHT = 1e-7
 _NEAREST, _AREA, _BILINEAR, _BICUBIC, _LANCZOS = range(5)
-_FILTERS = {"nearest": _NEAREST, "area": _AREA, "bilinear": _BILINEAR, "bicubic": _BICUBIC, "lanczos": _LANCZOS}
+FILTERS = {"nearest": _NEAREST, "area": _AREA, "bilinear": _BILINEAR, "bicubic": _BICUBIC, "lanczos": _LANCZOS}
 
 Sparse = tuple[Any, Any]  # sample numbers and their weights, each (outputs, taps)
 
@@ -27,13 +26,25 @@ class Taps(NamedTuple):
     weights: NDArray[np.float32]
 
 
-@jit.exact_step
+class Sampling(NamedTuple):
+    """How one stored axis of a picture is read, whichever part of it is wanted."""
+
+    displayed: int
+    stored: int
+    flip: bool
+    subsampling: int
+    smooth_chroma: bool
+    kind: int  # from ``FILTERS``
+    antialias: bool
+
+
+@jit.exact_inline
 def _radius(kind: int, antialias: bool) -> int:
     """The filters are OpenCV's without antialiasing, and Pillow's with it."""
     return 1 if kind == _BILINEAR else 2 if kind == _BICUBIC else 3 if antialias else 4
 
 
-@jit.exact_step
+@jit.exact_inline
 def _weight(x: float, kind: int, antialias: bool) -> float:
     radius = _radius(kind, antialias)
     if x >= radius:
@@ -69,8 +80,9 @@ def _filtered(outputs: tuple[int, int], shift: float, step: float, length: int, 
                 if antialias and not 0 <= sample < length:  # Pillow leaves these out, where OpenCV repeats the edge.
                     weight = 0.0
             samples[i, t], weights[i, t], total = min(max(sample, 0), length - 1), weight, total + weight
-        for t in range(shape[1]):
-            weights[i, t] /= total
+        if total != 1:
+            for t in range(shape[1]):
+                weights[i, t] /= total
     return samples, weights
 
 
@@ -94,7 +106,7 @@ def _on_smooth_chroma(taps: Sparse, factor: int, length: int) -> Sparse:
 
 
 @jit.exact_step
-def _dense(samples: Any, weights: Any) -> tuple[Any, Any]:
+def _dense(samples: Any, weights: Any) -> Taps:
     """Consecutive taps from scattered ones, which may name a sample twice."""
     first, count = np.empty(len(samples), np.uint32), 2
     for i in range(len(samples)):
@@ -108,21 +120,22 @@ def _dense(samples: Any, weights: Any) -> tuple[Any, Any]:
         for t in range(samples.shape[1]):
             if abs(weights[i, t]) > _NO_WEIGHT:
                 table[samples[i, t] - first[i], i] += weights[i, t]
-    return first, table
+    return Taps(first, table)
 
 
 @jit.exact
-def _tables(
-    outputs: tuple[int, int],
-    window: tuple[float, float, int],
-    plane: tuple[int, bool, int, bool],
-    kind: int,
-    antialias: bool,
-) -> tuple[Any, Any]:
-    """Compiled, because each photo and each crop needs tables of its own."""
-    (low, high, resized), (stored, flip, subsampling, smooth_chroma) = window, plane
-    start = int(low)
-    samples, weights = _filtered(outputs, low - start, (high - low) / resized, math.ceil(high) - start, kind, antialias)
+def make_taps(span: Any, sampling: Sampling) -> tuple[Taps, Taps]:
+    """Tables for a full-size plane and for a subsampled one. ``span`` is an ``Axis.span``.
+
+    A weight of zero may point past the plane's end; every other tap is inside it. Compiled, because each photo and each
+    crop needs tables of its own.
+    """
+    window_start, window, resized, cut, visible, _ = span
+    displayed, stored, flip, subsampling, smooth_chroma, kind, antialias = sampling
+    # With pixels that are not square, a window's edges may fall inside stored samples.
+    low, high = window_start * stored / displayed, (window_start + window) * stored / displayed
+    start, step = int(low), (high - low) / resized
+    samples, weights = _filtered((cut, cut + visible), low - start, step, math.ceil(high) - start, kind, antialias)
     for i in range(samples.shape[0]):
         for t in range(samples.shape[1]):
             samples[i, t] = stored - 1 - start - samples[i, t] if flip else start + samples[i, t]
@@ -134,29 +147,5 @@ def _tables(
     else:
         for i in range(samples.shape[0]):
             for t in range(samples.shape[1]):
-                samples[i, t] = np.uint32(samples[i, t]) // np.uint32(subsampling)
+                samples[i, t] = samples[i, t] >> 1 if subsampling == 2 else samples[i, t] // subsampling
     return luma, _dense(samples, weights)
-
-
-def make_taps(
-    axis: Axis,
-    *,
-    displayed: int,
-    stored: int,
-    flip: bool,
-    subsampling: int,
-    smooth_chroma: bool,
-    interpolation: str,
-    antialias: bool,
-) -> tuple[Taps, Taps]:
-    """Tables for a full-size plane and for a subsampled one.
-
-    A weight of zero may point past the plane's end; every other tap is inside it.
-    """
-    # With pixels that are not square, a window's edges may fall inside stored samples.
-    low, high = axis.window_start * stored / displayed, (axis.window_start + axis.window) * stored / displayed
-    cut, plane = axis.cut, (stored, flip, subsampling, smooth_chroma)
-    luma, chroma = _tables(
-        (cut, cut + axis.visible), (low, high, axis.resized), plane, _FILTERS[interpolation], antialias
-    )
-    return Taps(*luma), Taps(*chroma)
