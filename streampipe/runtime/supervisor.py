@@ -10,7 +10,7 @@ half made.
 
 The pipeline's locks are taken in this order, and no user code runs under any of them:
 
-    PushSource, SourceRegistry, Camera ► Playlist ► Batcher (shared by its queues) ► BudgetPolicy ► Meter ► Channel
+    PushSource, SourceRegistry, Camera ► Playlist ► ModelStage ► Batcher and its queues ► BudgetPolicy ► Meter ► Channel
 
 ``ThreadGroup``'s lock and the one in ``watch`` are innermost too.
 """

@@ -11,3 +11,9 @@ def find(tensor):
 
 
 find.options = {"size": None, "dtype": "uint8", "layout": "hwc"}
+
+
+def outline(tensor):
+    masks = tensor.new_zeros((2, *tensor.shape[2:]))
+    masks[1, 6:16, 5:25] = 1
+    return [{"masks": masks, "labels": ["dog", "cat"], "keypoints": [[[1, 2]], [[3, 4]]], "kg": [9, 4]}] * len(tensor)

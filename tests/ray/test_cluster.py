@@ -106,6 +106,27 @@ def assert_complete(output):
     ]
 
 
+def test_map_writes_masks_keypoints_and_extras(cluster, archive, tmp_path):
+    needs_module("pycocotools")
+    import pyarrow.parquet
+    from pycocotools import mask
+
+    arguments = (
+        "--model",
+        "tests.ray.detector:outline",
+        "--size",
+        "none",
+        "--classes",
+        "cat",
+        "--address",
+        cluster.address,
+    )
+    assert command("map", archive, *arguments, "--fps", 1, "--output", tmp_path / "out").returncode == 0
+    row = pyarrow.parquet.read_table(tmp_path / "out").to_pylist()[0]
+    assert (row["labels"], row["keypoints"], row["extra"]) == (["cat"], [[[3, 4]]], '{"kg": [4]}')
+    assert mask.toBbox(row["masks"][0]).tolist() == [5, 6, 20, 10]
+
+
 def kill_a_worker(name):
     import psutil
 

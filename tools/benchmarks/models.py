@@ -9,7 +9,6 @@ import itertools
 import os
 from functools import partial
 
-import av
 import cv2
 import numpy as np
 import torch
@@ -108,8 +107,6 @@ def four_cameras(footage, work, seconds=20):
 def crops(footage, work):
     """From a decoded frame to 20 x 3 x 224 x 224 floats. Boxes are 40 to 400 pixels a side, and new in each frame."""
     batches = list(streampipe.Pipeline(footage, size=32, end=2))
-    with av.open(str(footage)) as container:
-        planes = [frame.to_ndarray() for frame in itertools.islice(container.decode(video=0), len(batches))]
     images = [cv2.cvtColor(batch.frames[0].image(), cv2.COLOR_RGB2BGR) for batch in batches]
     random, small, out = (
         np.random.default_rng(0),
@@ -121,7 +118,14 @@ def crops(footage, work):
         corners = random.integers(0, (1520, 680), (OBJECTS, 2))
         return np.hstack([corners, corners + random.integers(40, 400, (OBJECTS, 2))])
 
-    def plain(image, boxes):
+    def usual(image, boxes):
+        parts = [
+            cv2.cvtColor(cv2.resize(image[y1:y2, x1:x2], (224, 224)), cv2.COLOR_BGR2RGB)
+            for x1, y1, x2, y2 in boxes.tolist()
+        ]
+        return torch.from_numpy(np.stack(parts)).permute(0, 3, 1, 2).contiguous().float() / 255
+
+    def blobs(image, boxes):
         parts = [cv2.resize(image[y1:y2, x1:x2], (224, 224)) for x1, y1, x2, y2 in boxes.tolist()]
         return torch.from_numpy(cv2.dnn.blobFromImages(parts, 1 / 255, swapRB=True))
 
@@ -134,16 +138,14 @@ def crops(footage, work):
         return lambda: sum(len(cut(each, new_boxes())) // OBJECTS for each in inputs * 4)
 
     boxes = new_boxes()
-    for peer in plain, tuned:
+    for peer in usual, blobs, tuned:
         check_same(peer.__name__, batches[0].crops([boxes]).tensor, peer(images[0], boxes), 1)
     cv2.setNumThreads(-1)
     contenders = {
         "streampipe": over(batches, lambda batch, boxes: batch.crops([boxes])),
-        "slices, resize and blobFromImages": over(images, plain),
-        "the same into reused memory": over(images, tuned),
-        "that, after making the BGR frame": over(
-            planes, lambda yuv, boxes: tuned(cv2.cvtColor(yuv, cv2.COLOR_YUV2BGR_I420), boxes)
-        ),
+        "slices, resize, stack and torch": over(images, usual),
+        "slices, resize and blobFromImages": over(images, blobs),
+        "slices and resize into reused memory": over(images, tuned),
     }
     table("frames with 20 crops", race(contenders, 5))
 
