@@ -85,6 +85,18 @@ class Batch:
     def __len__(self) -> int:
         return len(self.frames)
 
+    @property
+    def device(self) -> "torch.device":
+        return self.tensor.device
+
+    def part(self, rows: list[int]) -> "Batch":
+        """With these of its frames."""
+        if len(rows) == len(self):
+            return self
+        return Batch(
+            self.tensor[rows], [self.frames[i] for i in rows], self.results and [self.results[i] for i in rows]
+        )
+
     def crops(self, boxes: Any = None, size: Any = 224, **options: Any) -> "Batch":
         """A batch with a row for each box, in order, cut from the full-size pictures.
 
@@ -95,7 +107,7 @@ class Batch:
         if boxes is None or len(boxes) != len(self.frames):
             got = "none" if boxes is None else len(boxes)
             raise ConfigError(f"crops takes one entry of boxes for each frame: got {got} for {len(self.frames)}")
-        cropper = cropper_for({"size": size, "fit": "stretch", "device": str(self.tensor.device), **options})
+        cropper = cropper_for({"size": size, "fit": "stretch", "device": str(self.device), **options})
         regions = [regions_in(frame.size, each) for frame, each in zip(self.frames, boxes, strict=True)]
         return crop(cropper, self.frames, regions)
 

@@ -12,6 +12,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from streampipe.batch.batcher import Batcher
+from streampipe.batch.lazy import LazyPreprocessor
 from streampipe.budgets.limits import Limits
 from streampipe.budgets.meter import Meter
 from streampipe.budgets.policy import BudgetPolicy
@@ -19,8 +20,12 @@ from streampipe.decode.decoder import make_decoders
 from streampipe.decode.emit import FrameFilter
 from streampipe.errors import SourceError
 from streampipe.frame import Batch
+from streampipe.inference.carrying.flow import load_flow
+from streampipe.inference.free_running import FreeRunningStage
 from streampipe.inference.stage import ModelStage
 from streampipe.inference.threads import limit_torch_threads
+from streampipe.motion.gate import StillDropper, load_gate
+from streampipe.motion.luma import LumaMaker
 from streampipe.options.pipeline import Options
 from streampipe.preprocess.devices import make_preprocessor
 from streampipe.reporting.recorder import Recorder
@@ -47,25 +52,38 @@ _SPANS_WORTH_A_FLUSH = 256
 
 
 class Graph:
-    def __init__(self, options: Options, supervisor: Supervisor, clock: Clock, finder: "Finder | None") -> None:
+    def __init__(
+        self, options: Options, supervisor: Supervisor, clock: Clock, finder: "Finder | None", *, has_motion: bool
+    ) -> None:
         self.options, self.supervisor, self.clock = options, supervisor, clock
         self.cores = cores = options.workers or usable_cores()
 
         self.recorder = Recorder(trace=options.trace is not None)
         self.meter = Meter(self.recorder, supervisor.events.publish, clock)
         self._finder, model_workers = finder, finder.model.workers if finder else 0
-        self.policy = BudgetPolicy(Limits(options.budgets, options.batch_size, model_workers), self.meter)
+        self.policy = BudgetPolicy(
+            Limits(options.budgets, options.batch_size, model_workers, options.detect_every), self.meter
+        )
 
         self.preprocessor = preprocessor = make_preprocessor(options, self.meter)
         self._preprocess_workers = math.ceil(cores * preprocessor.workers_per_core)
-        self.batcher = supervisor.watch(
-            Batcher(preprocessor, self.policy, options.batch_size, self._preprocess_workers)
-        )
-        self.model = supervisor.watch(ModelStage(self.batcher, finder, self.policy)) if finder else None
+        carries = options.detect_every != 1
+        is_lazy = finder is not None and (carries or has_motion or bool(options.tiles))
+        for_batches = LazyPreprocessor(preprocessor) if is_lazy else preprocessor
+        self.batcher = supervisor.watch(Batcher(for_batches, self.policy, options.batch_size, self._preprocess_workers))
+        stage = FreeRunningStage if options.detect_every == "auto" else ModelStage
+        self.model = supervisor.watch(stage(self.batcher, finder, self.policy)) if finder else None
+        if not finder:
+            self.batcher.is_still = StillDropper()
+        if carries:
+            load_flow()
+        if has_motion or options.detect_every == "auto":
+            load_gate()
 
         decoders = make_decoders(options, clock, cores, preprocessor.device if preprocessor.takes_gpu_frames else None)
         self.cache = Cache(options, options.cache, preprocessor.fitter) if options.cache else None
         filters: list[FrameFilter] = [preprocessor.accept, *([self.cache.keep] if self.cache else [])]
+        filters.append(LumaMaker(preprocessor.fitter, for_all=carries, is_expected=carries or has_motion))
         self.sources = SourceRegistry(
             SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
         )
@@ -93,7 +111,7 @@ class Graph:
             self._connect_by_s = began_s + (options.connect_timeout or math.inf)
         for _ in range(self._preprocess_workers):
             self.supervisor.workers.start("preprocess", self.batcher.work, USER_CODE_PATIENCE_S)
-        for _ in range(self.policy.limits.model_workers):
+        for _ in range(self.model.threads if self.model else 0):
             self.supervisor.workers.start("model", self._run_model, USER_CODE_PATIENCE_S)
         self.saver.start()
         self._record_depths()

@@ -58,6 +58,12 @@ class Pipeline:
         self._first_sources = resolve(source, self.options)
         if all(complaints := [each.complaint or "" for each in self._first_sources]):
             raise SourceError("; ".join(complaints))
+        if self.options.detect_every == "auto" and not self.options.realtime:
+            for each in self._first_sources:
+                if each.files and not (each.settings.loop or each.settings.live) and each.is_stored:
+                    raise ConfigError(
+                        f"{each.name}: detect_every=auto needs a clock to keep: set realtime, or give a number"
+                    )
         self._supervisor, self._clock = Supervisor(), clock or Clock()
         self._loaded: Graph | None = None
         self._load_lock = threading.Lock()
@@ -93,7 +99,8 @@ class Pipeline:
                 from streampipe.graph import Graph
 
                 finder = None if self.options.model is None else self._load_model()
-                graph = Graph(self.options, self._supervisor, self._clock, finder)
+                has_motion = any(each.settings.motion for each in self._first_sources)
+                graph = Graph(self.options, self._supervisor, self._clock, finder, has_motion=has_motion)
                 graph.sources.add(self._first_sources)
                 self._loaded = self._supervisor.graph = graph
             return self._loaded

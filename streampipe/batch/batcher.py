@@ -53,6 +53,7 @@ class Batcher:
 
     def __init__(self, preprocessor: Preprocessor, policy: BudgetPolicy, batch_size: int, workers: int = 1) -> None:
         self.deadline_s = math.inf
+        self.is_still: Callable[[Item], bool] = lambda _: False  # It is asked about each source's frames in order.
         self._preprocessor, self._policy, self._batch_size = preprocessor, policy, batch_size
         self._meter, self._clock = policy.meter, policy.meter.clock
         self._most_ahead = math.ceil(max(2 * preprocessor.chunk, workers + 2) / batch_size)
@@ -247,7 +248,9 @@ class Batcher:
                 self._wake_at_s = min(self._wake_at_s, item.origin_s)
                 return None
             elif self._policy.admit(item, self._preprocessor.stages[0], now_s):
-                return item
+                if not self.is_still(item):
+                    return item
+                self._meter.drop(item.state, "still")
             queue.pop()
         return None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from streampipe.batch.lazy import LazyBatch, LazyBuffer
 from streampipe.errors import ConfigError
 from streampipe.frame import Batch, Frame
 from streampipe.picture import Picture
@@ -29,6 +30,8 @@ def make_batch(buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s:
         )
         for slot, item, age_s in zip(slots, items, ages_s, strict=True)
     ]
+    if isinstance(buffer, LazyBuffer):
+        return LazyBatch(buffer.preprocessor, items, frames)
     return Batch(buffer.tensor(slots), frames)
 
 

@@ -11,6 +11,7 @@ from streampipe.errors import ConfigError, bad_choice
 from streampipe.runtime.state import SourceState
 
 STAGES = ("decode", "preprocess", "batch", "transfer", "model", "consumer", "save", "total")
+NO_LOSS = ("sampled", "still", "stopped")  # the reasons for dropped frames that nobody wanted
 STAGES_WITHOUT_MODEL = tuple(stage for stage in STAGES if stage != "model")  # Users may then time a ``model`` step.
 ACTIONS = ("warn", "drop", "degrade", "fail")
 
@@ -80,9 +81,12 @@ _NONE = Limit(math.inf, "warn")
 class Limits:
     """The user's budgets, and for paced and live sources a default ``warn`` on every other stage."""
 
-    def __init__(self, explicit: Mapping[str, Budget], batch_size: int, model_workers: int = 0) -> None:
+    def __init__(
+        self, explicit: Mapping[str, Budget], batch_size: int, model_workers: int = 0, detect_every: int | str = 1
+    ) -> None:
         self.explicit: dict[str, Limit] = {}
         self.batch_size, self.model_workers = batch_size, model_workers
+        self.detect_every = detect_every if isinstance(detect_every, int) else 0  # 0 if no frame waits for the model
         self.stages = STAGES if model_workers else STAGES_WITHOUT_MODEL
         self.model_s = 0.0  # what a frame must keep in hand for the model, to meet its total budget
         self.grid_frames, self.grid_s = 1, 0.0  # what one saved grid may span
@@ -96,7 +100,7 @@ class Limits:
     def limit(self, stage: str, state: SourceState) -> Limit:
         if stage in self.explicit:
             return self.explicit[stage]
-        if not state.timed or stage not in self.stages:
+        if not state.timed or stage not in self.stages or (stage == "model" and not self.detect_every):
             return _NONE
         if stage == "save":
             return Limit(max(max(self.batch_size, self.grid_frames) * state.interval_s, self.grid_s), "warn")
@@ -106,7 +110,7 @@ class Limits:
         if stage == "total":
             return 2 + (self.batch_size - 1) / self.sharing + self._intervals("model")
         if stage == "model":  # Any slower, and its workers together fall behind one source.
-            return self.batch_size * self.model_workers
+            return max(self.batch_size, self.detect_every) * self.model_workers * bool(self.detect_every)
         if stage == "batch":  # Once each source has had its turn, waiting longer is waiting for a dead one.
             return math.ceil(self.batch_size / self.sharing)
         return self.batch_size if stage in ("transfer", "consumer") else 1

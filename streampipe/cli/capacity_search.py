@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from streampipe.budgets.limits import NO_LOSS
 from streampipe.options.source import Source
 from streampipe.pipeline import Pipeline
 
@@ -57,8 +58,8 @@ def try_cameras(source: Source, cameras: int, seconds: float, options: dict[str,
     lost = 0.0
     for state in pipe.source_states:
         counts = state.dropped + Counter(delivered=state.delivered) - before[state.name]
-        wanted = counts.total() - counts["sampled"] - counts["stopped"]
-        lost = max(lost, 1 - counts["delivered"] / wanted if wanted else 1)
+        wanted = counts.total() - sum(counts[why] for why in NO_LOSS)
+        lost = max(lost, 1 - counts["delivered"] / wanted if wanted else not counts["still"])
     p99_ms = float(np.percentile(ages_ms, 99))
     held = p99_ms <= pipe.options.budgets["total"].ms and lost <= _MOST_LOST
     return Trial(cameras, seconds, round(p99_ms, 1), round(lost, 4), round(cpu, 3), held, _limit(report, cpu))

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from streampipe.budgets.limits import NO_LOSS
 from streampipe.cli.stopping import EXIT_CODE
 from streampipe.errors import BudgetExceeded, ConfigError
 from streampipe.options.redaction import redacted
@@ -74,7 +75,7 @@ def with_progress(pipe: "Pipeline", batches: Iterable["Batch"], update: Any) -> 
         if (now_s := time.monotonic()) - last_s >= _REFRESH_S:
             states = pipe.source_states
             delivered = sum(state.delivered for state in states)
-            lost = sum(state.dropped.total() - state.dropped["sampled"] for state in states)
+            lost = sum(state.dropped.total() - sum(state.dropped[why] for why in NO_LOSS) for state in states)
             text = (
                 f"{delivered:,} frames, {frames / (now_s - last_s):.1f} fps, "
                 f"latency {slowest_ms:.1f} ms, {lost:,} dropped"

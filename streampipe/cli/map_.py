@@ -35,6 +35,8 @@ def map_archive(
     checked = Options(**options)
     if checked.model is None:
         raise ConfigError("map needs --model")
+    if checked.detect_every == "auto":
+        raise ConfigError("map reads files at full speed, so --detect-every must be a number")
     checks.whole(1, 10**9)("part_frames", part_frames)
     require_ray()
     stop.then(lambda: None)  # Ray must be shut down in order, so the job's own loop asks.

@@ -31,7 +31,7 @@ class Finder:
     def __call__(self, batch: Batch) -> list[Result]:
         if not self._options.tiles:
             return self.model.find(batch, self._wanted)
-        at_once = _TILES_AT_ONCE_ON_A_CPU if batch.tensor.is_cpu else _TILES_AT_ONCE
+        at_once = _TILES_AT_ONCE_ON_A_CPU if batch.device.type == "cpu" else _TILES_AT_ONCE
         return [self._find_in_tiles(frame, self.model.fixed_batch or at_once) for frame in batch.frames]
 
     def _find_in_tiles(self, frame: Frame, at_once: int) -> Result:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from streampipe.errors import ConfigError
-from streampipe.inference.masks import Masks, union
+from streampipe.inference.boxes import areas, have_same_label, joined, overlaps, pairs_of
+from streampipe.inference.masks import union
 from streampipe.inference.result import Result
 from streampipe.preprocess.geometry import Region
 
@@ -27,43 +28,13 @@ def tiles_of(window: Region, side: int) -> list[Region]:
     return [(x, y, min(x + side, x2), min(y + side, y2)) for y in _starts(y1, y2, side) for x in _starts(x1, x2, side)]
 
 
-def _joined(results: list[Result]) -> Result:
-    """Every tile's objects, one after another."""
-    found = [result for result in results if result.count] or results[:1]
-    if any(result.count > len(result.boxes) for result in found):
-        raise ConfigError("tiles needs a model that finds objects, and this one classifies whole pictures")
-    columns: dict[str, Any] = {"boxes": np.concatenate([result.boxes for result in found])}
-    for name in Result.COLUMNS:
-        parts = [getattr(result, name) for result in found]
-        if all(part is not None for part in parts):
-            columns[name] = np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [*itertools.chain(*parts)]
-    if len(masks := [each for result in found if (each := result.mask_patches)]) == len(found):
-        columns["masks"] = Masks(masks[0].size, [patch for each in masks for patch in each.patches])
-    for key in found[0].extra_columns():
-        if all(key in result.extra_columns() for result in found):
-            columns.setdefault("extra", {})[key] = [each for result in found for each in result.extra[key]]
-    return Result(**columns)
-
-
-def _areas(boxes: Any) -> Any:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(0).prod(axis=-1)
-
-
 def _pairs(result: Result, rows: tuple[Any, Any], shared: Any) -> list[tuple[int, int]]:
-    """The objects that two tiles both show, judged by what lies in their ``shared`` box. Each has one partner."""
+    """The objects that two tiles both show, judged by what lies in their ``shared`` box."""
     low, high = np.tile(shared[:2], 2), np.tile(shared[2:], 2)
-    first, second = (each[_areas(result.boxes[each].clip(low, high)) > 0] for each in rows)
-    a, b = result.boxes[first, None].clip(low, high), result.boxes[second].clip(low, high)
-    common = _areas(np.concatenate([np.maximum(a[..., :2], b[:, :2]), np.minimum(a[..., 2:], b[:, 2:])], axis=-1))
-    overlaps = common / (_areas(a) + _areas(b) - common)
-    candidates = np.argwhere(overlaps > _SAME_OBJECT).tolist()
-    pairs, taken = [], set[int]()
-    for i, j in sorted(candidates, key=lambda pair: -overlaps[pair[0], pair[1]]):
-        one, other = int(first[i]), int(second[j])
-        if not taken & {one, other} and (not result.labels or result.labels[one] == result.labels[other]):
-            pairs.append((one, other))
-            taken |= {one, other}
-    return pairs
+    first, second = (each[areas(result.boxes[each].clip(low, high)) > 0] for each in rows)
+    fits = overlaps(result.boxes[first].clip(low, high), result.boxes[second].clip(low, high))
+    fits *= have_same_label(result, first, result, second)
+    return [(int(first[i]), int(second[j])) for i, j in pairs_of(fits, _SAME_OBJECT)]
 
 
 def _groups(result: Result, tiles: Any, tile_of: Any) -> list[list[int]]:
@@ -84,7 +55,9 @@ def merged(results: list[Result], regions: list[Region]) -> Result:
 
     One that no tile shows whole gets the union of its boxes and of its masks.
     """
-    every, tiles = _joined(results), np.array(regions, float)
+    if any(result.count > len(result.boxes) for result in results):
+        raise ConfigError("tiles needs a model that finds objects, and this one classifies whole pictures")
+    every, tiles = joined(results), np.array(regions, float)
     tile_of = np.repeat(np.arange(len(results)), [len(result.boxes) for result in results])
     is_inner = np.hstack([tiles[:, :2] > tiles[:, :2].min(axis=0), tiles[:, 2:] < tiles[:, 2:].max(axis=0)])
     is_near = np.abs(every.boxes - tiles[tile_of]) <= _SEAM * np.max(tiles[0, 2:] - tiles[0, :2])

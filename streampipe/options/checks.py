@@ -62,6 +62,12 @@ def share(name: str, value: Any) -> float:
     return float(value)
 
 
+def sensitivity(name: str, value: Any) -> bool | float:
+    if not isinstance(value, bool) and not (isinstance(value, numbers.Real) and 0 <= float(value) <= 100):
+        raise ConfigError(f"{name} must be true, false, or a sensitivity from 0 to 100, where true is 1, not {value!r}")
+    return value if isinstance(value, bool) else float(value)
+
+
 def path(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise ConfigError(f"{name} must be a path, not {value!r}")

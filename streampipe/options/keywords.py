@@ -123,6 +123,10 @@ class PipelineKeywords(DatasetKeywords, total=False):
     """Report only these classes, by name or number."""
     tiles: int | None
     """Run the model on overlapping tiles of this size, to find small objects."""
+    detect_every: int | Literal["auto"]
+    """Run the model on every Nth frame and carry its results between; or auto, as often as it can."""
+    motion: bool | float
+    """Skip frames in which nothing has moved. A number is a sensitivity, where true is 1."""
     model_workers: int | None
     """Calls of the model at once. By default up to four on a CPU, and one for a GPU or your own code."""
     batch_size: int

@@ -16,7 +16,7 @@ from streampipe.options.checks import OneOf, boolean, positive, whole
 from streampipe.options.definition import Flag, Tag, definitions, from_mapping, option
 from streampipe.options.grid import Grid
 from streampipe.options.sizing import Sizing
-from streampipe.options.source import RTSP_CLIENT_MEANING, TLS_VERIFY_MEANING
+from streampipe.options.source import MOTION_MEANING, RTSP_CLIENT_MEANING, TLS_VERIFY_MEANING
 from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.runtime.text import name_of
 
@@ -64,6 +64,15 @@ def _classes(name: str, value: Any) -> tuple[str, ...]:
     return tuple(sorted(map(str, values)))
 
 
+def _detect_every(name: str, value: Any) -> int | str:
+    if isinstance(value, str) and value.lower() == "auto":
+        return "auto"
+    try:
+        return whole(1, 10_000)(name, int(value) if isinstance(value, str) and value.isdecimal() else value)
+    except ConfigError:
+        raise ConfigError(f"{name} must be auto or a whole number from 1 to 10000, not {value!r}") from None
+
+
 def _address(name: str, value: Any) -> tuple[str, int]:
     host, _, port = (":".join(map(str, value)) if isinstance(value, tuple) else str(value)).rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
@@ -97,6 +106,14 @@ class Options(TensorOptions):
         _INFERRING | Tag.VALUES,
         Flag(int, "PIXELS"),
     )
+    detect_every: int | str = option(
+        1,
+        _detect_every,
+        "Run the model on every Nth frame and carry its results between; or auto, as often as it can.",
+        _INFERRING | Tag.VALUES,
+        Flag(metavar="N|auto"),
+    )
+    motion: bool | float = option(False, checks.sensitivity, MOTION_MEANING, _INFERRING | Tag.VALUES, Flag(bool))
     model_workers: int | None = option(
         None,
         whole(1, 256),
@@ -193,11 +210,13 @@ class Options(TensorOptions):
         if self.end is not None and self.end <= self.start:
             raise ConfigError(f"end ({self.end:g} s) must be after start ({self.start:g} s)")
         if self.model is None:
-            for name in "classes", "tiles", "model_workers":
-                if getattr(self, name):
+            for name in "classes", "tiles", "model_workers", "detect_every":
+                if getattr(self, name) != definitions(self)[name].default:
                     raise ConfigError(f"{name} needs a model")
             if "model" in self.budgets:
                 check_after_delivery("model", self.budgets["model"])
+        if self.detect_every == "auto" and "model" in self.budgets and self.budgets["model"].action == "drop":
+            raise ConfigError("with detect_every=auto no frame waits for the model, so its budget cannot drop")
         if self.size and not self.transform:  # Otherwise the first picture tells.
             channels = 1 if self.channels in ("grey", "stored") else 3
             check_batch_bytes(self.batch_size, channels * math.prod(self.size) * SAMPLE_BYTES[self.dtype])

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 Location = Union[keywords.StrPath, int, IO[bytes], "PushSource", Iterable[Any]]
 
 RTSP_CLIENT_MEANING = "What reads RTSP: auto takes streampipe's own client where it can, and FFmpeg's otherwise."
+MOTION_MEANING = "Skip frames in which nothing has moved. A number is a sensitivity, where true is 1."
 TLS_VERIFY_MEANING = "Check the certificate of an https, rtsps or rtmps address."
 
 
@@ -53,6 +54,8 @@ class Source(Checked):
     """What reads RTSP: auto takes streampipe's own client where it can, and FFmpeg's otherwise."""
     tls_verify: bool | None = option(None, checks.boolean, TLS_VERIFY_MEANING)
     """Check the certificate of an https, rtsps or rtmps address."""
+    motion: bool | float | None = option(None, checks.sensitivity, MOTION_MEANING)
+    """Skip frames in which nothing has moved. A number is a sensitivity, where true is 1."""
 
     def __repr__(self) -> str:
         return f"Source({shown(self.location)!r}, name={self.name and shown_name(self.name)!r})"

@@ -12,6 +12,8 @@ import pyarrow.parquet
 
 from streampipe.errors import ConfigError
 from streampipe.options import urls
+from streampipe.options.definition import Tag
+from streampipe.options.pipeline import Options
 from streampipe.options.redaction import shown
 from streampipe.ray.storage import state_of
 from streampipe.runtime.text import encodable
@@ -37,12 +39,13 @@ SCHEMA = pyarrow.schema(
         "keypoints": pyarrow.list_(pyarrow.list_(pyarrow.list_(pyarrow.float32()))),
         "masks": pyarrow.list_(pyarrow.struct({"size": pyarrow.list_(pyarrow.int32()), "counts": pyarrow.string()})),
         "extra": pyarrow.string(),  # JSON
+        "carried": pyarrow.bool_(),
     }
 )
 
 
 def row_of(annotated: AnnotatedFrame, source: ResolvedSource) -> dict[str, Any]:
-    row = {"path": shown(source.location), "scores": []} | record(annotated)
+    row: dict[str, Any] = {"path": shown(source.location), "scores": [], "carried": False} | record(annotated)
     return row | {
         "source": encodable(row["source"]),
         "path": encodable(row["path"]),
@@ -100,6 +103,7 @@ class MapFolder:
             before = None
         if before is None:
             raise ConfigError(f"{self._folder / _JOB} is damaged, or from a newer streampipe")
+        before = Options().recorded_by(Tag.MAP) | before  # An option that is newer than the folder had its default.
         if changed := [
             f"{name} was {before.get(name)!r} and is now {value!r}"
             for name, value in settings.items()

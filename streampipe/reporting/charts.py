@@ -15,6 +15,7 @@ _LINES = ["#2563eb", "#059669", "#d97706", "#7c3aed", "#0891b2", "#db2777", "#65
 _FATES = {
     "delivered": "#059669",
     "sampled": "#cbd5e1",
+    "still": "#a7f3d0",
     "stopped": "#94a3b8",
     "stale": "#f59e0b",
     "degraded": "#7c3aed",

@@ -37,9 +37,12 @@ def _stage(parts: list[Json], histogram: Json | None) -> Json:
 
 
 def _source(parts: list[Json], histogram: Json | None) -> Json:
-    merged = parts[-1] | {key: sum(part[key] for part in parts) for key in ("read", "delivered", "reconnects")}
+    merged: Json = parts[-1] | {key: sum(part[key] for part in parts) for key in ("read", "delivered", "reconnects")}
     merged |= {key: _added(part[key] for part in parts) for key in ("dropped", "decoders")}
     merged["errors"] = list(dict.fromkeys(error for part in parts for error in part["errors"]))
+    if models := [part["model"] for part in parts if "model" in part]:  # Its rates and its mean age are the latest.
+        merged["model"] = models[-1] | {key: sum(each[key] for each in models) for key in ("calls", "carried", "still")}
+        merged["model"]["box_age_max_ms"] = max(each["box_age_max_ms"] for each in models)
     if stages := _by_key(part.get("stages", {}) for part in parts):
         merged["stages"] = {name: _stage(each, histogram if name == "total" else None) for name, each in stages.items()}
     return merged

@@ -8,7 +8,7 @@ from streampipe.reporting import histograms
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.stored import VERSION, Json, empty_sections
 from streampipe.reporting.verdict import add_verdict
-from streampipe.runtime.state import SourceState
+from streampipe.runtime.state import ModelCounts, SourceState
 
 
 def _summary(recorder: Recorder, series: list[int]) -> Json:
@@ -44,7 +44,18 @@ def _stage(recorder: Recorder, policy: BudgetPolicy, stage: str, series: list[in
     }
 
 
-def _sources(states: list[SourceState]) -> dict[str, Json]:
+def _model(counts: ModelCounts, elapsed_s: float) -> Json:
+    return {
+        "calls": counts.calls,
+        "carried": counts.carried,
+        "still": counts.still,
+        "calls_per_s": round(counts.calls / max(elapsed_s, 1e-9), 3),
+        "box_age_mean_ms": round(1000 * counts.total_age_s / max(counts.aged, 1), 3),
+        "box_age_max_ms": round(1000 * counts.oldest_s, 3),
+    }
+
+
+def _sources(states: list[SourceState], elapsed_s: float = 0.0) -> dict[str, Json]:
     """A name that was removed and added again stays one source."""
     sources: dict[str, Json] = {}
     for state in states:
@@ -66,6 +77,8 @@ def _sources(states: list[SourceState]) -> dict[str, Json]:
             }
         if state.live:
             source["connected"] = state.connected
+        if state.model:
+            source["model"] = _model(state.model, elapsed_s)
         if state.reader:
             source["reader"] = state.reader
     return sources
@@ -90,7 +103,7 @@ def snapshot(recorder: Recorder, policy: BudgetPolicy, context: Json, *, brief: 
     """``context`` holds the sections that others know, such as the options. A ``brief`` one has no curves."""
     meter = policy.meter
     with meter.lock:  # Only for the copy: frames wait for this lock.
-        recorder, spans, sources = recorder.copy(), meter.spans[:], _sources(meter.states)
+        recorder, spans, sources = recorder.copy(), meter.spans[:], _sources(meter.states, meter.elapsed_s)
     if spans:  # into the copy, so that an interrupt here harms nothing
         recorder.record(spans)
     by_stage: dict[str, list[int]] = {stage: [] for stage in policy.limits.stages}

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from streampipe.budgets.limits import NO_LOSS
+
 VERSION = 1
 Json = dict[str, Any]  # a report, or a part of one
 
@@ -52,6 +54,6 @@ def check_stored(data: Any) -> dict[str, Any]:
 
 
 def frames_lost(report: dict[str, Any]) -> int:
-    """Those that were wanted and did not come: not the ones that ``fps`` passed over, or that the run's end cut off."""
+    """Those that were wanted and did not come: not those that ``fps`` or ``motion`` passed over, or the end cut off."""
     drops = (drop for source in report["sources"].values() for drop in source["dropped"].items())
-    return sum(count for reason, count in drops if reason not in ("sampled", "stopped"))
+    return sum(count for reason, count in drops if reason not in NO_LOSS)

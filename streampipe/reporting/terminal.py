@@ -56,13 +56,21 @@ def _sources(report: dict[str, Any]) -> Table:
     return rows
 
 
+def _model(report: dict[str, Any]) -> list[RenderableType]:
+    rows = table("the model on", "calls", "a second", "carried", "still", "box age, ms", "at most")
+    for name, model in [(name, s["model"]) for name, s in report["sources"].items() if "model" in s][:_MOST_SOURCES]:
+        counts = f"{model['calls']:,}", f"{model['calls_per_s']:.1f}", f"{model['carried']:,}", f"{model['still']:,}"
+        rows.add_row(plain(name), *counts, *(milliseconds(model[f"box_age_{key}_ms"]) for key in ("mean", "max")))
+    return [rows, Text()] if rows.row_count else []
+
+
 def render(report: dict[str, Any]) -> RenderableType:
     delivered, duration_s = sum(source["delivered"] for source in report["sources"].values()), report["duration_s"]
     summary = f"{delivered:,} frames in {duration_s:.2f} s ({delivered / max(duration_s, 1e-9):,.1f} fps)."
     if saves := report.get("saves"):
         summary += f" Wrote {saves['files']:,} file{'s' * (saves['files'] != 1)}; skipped {saves['skipped']:,} saves."
     lines = [Text(summary), plain(report["verdict"], "bold"), *map(plain, report["advice"])]
-    return Group(_stages(report), Text(), _sources(report), Text(), *lines)
+    return Group(_stages(report), Text(), _sources(report), Text(), *_model(report), *lines)
 
 
 def as_text(renderable: RenderableType) -> str:

@@ -17,7 +17,7 @@ def _per_frame_ms(report: Json, name: str) -> float:
     """What a stage adds to a frame. A wait is its doing only in ``batch``: elsewhere another stage caused it."""
     stage = report["stages"][name]
     frames = report["stages"].get("total", stage)["count"]
-    if name == "consumer":
+    if name in ("consumer", "model"):
         return stage["work_ms"] * stage["count"] / frames
     return stage["work_ms"] + (stage["wait_ms"] if name == "batch" else 0)
 
@@ -30,6 +30,8 @@ def _bottleneck(report: Json) -> str | None:
     """The stage that has no time to spare; if all have, the one that adds most to a frame's time."""
     stages = report["stages"]
     names = [name for name in _pipelines_stages(report) if name in stages and name != "total"]
+    if report.get("options", {}).get("detect_every") == "auto":  # It is meant to be busy, and no frame waits for it.
+        names = [name for name in names if name != "model"]
     if not names:
         return None
     busiest = max(names, key=lambda name: stages[name]["busy"])
@@ -72,7 +74,7 @@ def _sentence(report: Json) -> str:
 
 def _model_remedy(report: Json, capacity: float) -> str:
     rates = [source["fps"] for source in report["sources"].values() if "fps" in source]
-    faster = "a smaller size, a smaller model, or device=cuda"
+    faster = "a higher detect_every, motion, a smaller size, a smaller model, or device=cuda"
     if sum(rates) > capacity:
         share = 0.9 * capacity / len(rates)
         return (

@@ -1,8 +1,26 @@
 """A source's running state, and a frame on its way through the pipeline."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass
+class ModelCounts:
+    """Where the results of a source's frames came from, if the model does not see them all."""
+
+    calls: int = 0
+    carried: int = 0
+    still: int = 0
+    aged: int = 0  # the results in the two below
+    total_age_s: float = 0.0  # how long before each the model saw the frame that it is based on
+    oldest_s: float = 0.0
+
+    def note_age(self, age_s: float) -> None:
+        self.aged, self.total_age_s, self.oldest_s = self.aged + 1, self.total_age_s + age_s, max(self.oldest_s, age_s)
 
 
 @dataclass(eq=False)
@@ -12,6 +30,7 @@ class SourceState:
     name: str
     priority: int = 0
     roi: tuple[int, int, int, int] | None = None
+    motion: float = 0.0  # the gate's sensitivity; 0 for no gate
     timed: bool = False  # paced or live: waiting counts against budgets, and there are default ones
     live: bool = False
     interval_s: float = 1 / 30  # between the frames that are wanted
@@ -32,6 +51,7 @@ class SourceState:
     errors: list[str] = field(default_factory=list)
     cause: BaseException | None = None  # the user's own exception behind an error
     decoders: Counter[str] = field(default_factory=Counter)  # frames, by what decoded them
+    model: ModelCounts | None = None
 
     @property
     def in_flight(self) -> int:
@@ -41,6 +61,20 @@ class SourceState:
     @property
     def is_finished(self) -> bool:
         return self.removed or (self.ended and not self.in_flight)
+
+
+class PerSource(dict[SourceState, T]):
+    """Makes a value for each source when it is first asked for, and then lets go of those of finished sources."""
+
+    def __init__(self, make: Callable[[SourceState], T]) -> None:
+        super().__init__()
+        self._make = make
+
+    def __missing__(self, state: SourceState) -> T:
+        for finished in [other for other in self if other.is_finished]:
+            del self[finished]
+        self[state] = value = self._make(state)
+        return value
 
 
 # One frame's pass through one stage: stage, source, index, started_s, wait_s, work_s, the frames that shared
@@ -63,6 +97,7 @@ class Item:
     work_s: float = 0.0
     stages: list[tuple[str, float, float]] = field(default_factory=list)  # with the wait and the work in each
     captured_s: float | None = None  # Unix time, for a live source
+    luma: Any = None  # a ``Luma``, if the motion gate or optical flow needs one
 
     def age_s(self, now_s: float) -> float:
         """A file at full speed waits by design, so only work counts there."""

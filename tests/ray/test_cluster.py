@@ -127,6 +127,18 @@ def test_map_writes_masks_keypoints_and_extras(cluster, archive, tmp_path):
     assert mask.toBbox(row["masks"][0]).tolist() == [5, 6, 20, 10]
 
 
+def test_map_and_fleets_take_detect_every_and_motion(cluster, archive, tmp_path):
+    import pyarrow.parquet
+
+    flags = "--model", MODEL, "--motion", "--address", cluster.address
+    assert command("map", archive, *flags, "--detect-every", 5, "--output", tmp_path / "out").returncode == 0
+    carried = pyarrow.parquet.read_table(tmp_path / "out")["carried"].to_pylist()
+    assert len(carried) == 940
+    assert 0 < sum(carried) < 940
+    fleet = command("run", archive / "long.mp4", *flags, "--loop", "--duration", 2, "--detect-every", "auto", "--json")
+    assert json.loads(fleet.stdout)["sources"]["long.mp4"]["model"]["calls"] > 0
+
+
 def kill_a_worker(name):
     import psutil
 

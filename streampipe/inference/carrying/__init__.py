@@ -1,0 +1,1 @@
+"""Results for the frames that the model does not see."""

@@ -1,0 +1,1 @@
+"""Telling, from a small luma plane, whether anything has moved."""
