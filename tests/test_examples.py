@@ -33,6 +33,11 @@ def test_asyncio(short, tmp_path):
     assert run(ROOT / "examples/with_asyncio.py", short, cwd=tmp_path).count("brightness") == 6
 
 
+def test_carried_boxes(tmp_path):
+    run(ROOT / "examples/carried_boxes.py", cwd=tmp_path)
+    assert Image.open(tmp_path / "carried.png").size == Image.open(ROOT / "docs/carried.png").size
+
+
 def test_see_transforms(tmp_path):
     needs_module("tensorboard")
     run(ROOT / "examples/see_transforms.py", SAMPLE, cwd=tmp_path)

@@ -1,4 +1,4 @@
-"""``detect_every="auto"``. The tests push each frame and release each answer themselves, so nothing depends on timing."""
+"""``detect_every="auto"``. The tests push each frame and release each answer, so nothing depends on timing."""
 
 import threading
 from collections import Counter

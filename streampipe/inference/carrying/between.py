@@ -9,10 +9,8 @@ from streampipe.inference.carrying.tracks import Tracks
 from streampipe.inference.result import Result
 from streampipe.motion.luma import Luma
 
-_SAME_OBJECT, _SAME_LABEL = (
-    0.3,
-    0.05,
-)  # IoU, and what is added to it. Detectors waver between labels such as car and truck.
+_SAME_OBJECT = 0.3  # IoU
+_SAME_LABEL = 0.05  # is only added to it, as detectors waver between labels such as car and truck
 _REACH = 0.75  # of the way to the other end, for an object that only one end has
 
 

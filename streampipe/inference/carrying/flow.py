@@ -10,11 +10,10 @@ from streampipe.preprocess.kernel import jit
 
 _WINDOW, _LEVELS, _CRITERIA = (9, 9), 3, (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 6, 0.05)
 _LEAST_POINTS = 3
+_LEAST_TEXTURE = 3e-3  # 30 times OpenCV's default, which lets a point slide along a straight edge
 _MOST_ERROR = 28.0  # in levels, between a point's surroundings before and after
-_GROWTH_TRUSTED, _MOST_GROWTH = (
-    0.75,
-    0.15,
-)  # Limbs and backgrounds make boxes seem to grow and shrink more than they do.
+# Limbs and backgrounds make boxes seem to grow and shrink more than they do.
+_GROWTH_TRUSTED, _MOST_GROWTH = 0.75, 0.15
 
 
 def _grid(inset: float) -> Any:
@@ -82,6 +81,7 @@ def _follow(points: Any, guesses: Any, before: Luma, after: Luma) -> Any:
         maxLevel=_LEVELS,
         criteria=_CRITERIA,
         flags=cv2.OPTFLOW_USE_INITIAL_FLOW,
+        minEigThreshold=_LEAST_TEXTURE,
     )
     return _fit(points, moved.reshape(points.shape), is_found.reshape(len(points), -1), errors.reshape(len(points), -1))
 

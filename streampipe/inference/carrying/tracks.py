@@ -11,6 +11,7 @@ from streampipe.inference.result import Result
 from streampipe.motion.luma import Luma
 
 _AT_THE_EDGE = 2  # luma pixels
+_LONGEST_GUESS = 3  # times the last step. Pushed frames come in bursts, so their times can mislead.
 
 
 class Tracks:
@@ -18,7 +19,7 @@ class Tracks:
         self.found, self.seen_s, self.luma = found[:], luma.time_s, luma  # a copy, as the caller may change the first
         self.boxes = self.found.boxes.copy()
         self.is_lost = np.zeros(len(self.boxes), bool)  # for good: a later match would be with something else
-        self._speeds = np.zeros((len(self.boxes), 2))  # in pixels a second
+        self._shifts, self._step_s = np.zeros((len(self.boxes), 2)), 0.0  # the last step's pixels and time
 
     @property
     def clipped(self) -> Any:
@@ -32,7 +33,8 @@ class Tracks:
         if not luma.has_view_of(self.luma):
             moved.is_lost = np.ones_like(self.is_lost)
             return moved
-        shifts, growths, moved.is_lost = self._speeds * seconds, np.zeros(len(inside)), self.is_lost.copy()
+        steps_ahead = min(seconds / (self._step_s or np.inf), _LONGEST_GUESS)
+        shifts, growths, moved.is_lost = self._shifts * steps_ahead, np.zeros(len(inside)), self.is_lost.copy()
         if (rows := _have_area(inside) & ~self.is_lost).any():
             shifts[rows], growths[rows], moved.is_lost[rows] = box_flow(inside[rows], shifts[rows], self.luma, luma)
         corners, centres = self.boxes.reshape(-1, 2, 2), inside.reshape(-1, 2, 2).mean(axis=1, keepdims=True)
@@ -41,7 +43,7 @@ class Tracks:
         # Something that is coming into view is cut off by the picture's edge, and stays so for a while.
         is_at_edge = np.abs(self.boxes - luma.window) < _AT_THE_EDGE * luma.scale[0]
         is_coming = np.tile(shifts, 2) * (1, 1, -1, -1) > 0
-        moved.boxes, moved._speeds = self.boxes + steps * ~(is_at_edge & is_coming), shifts / (seconds or np.inf)
+        moved.boxes, moved._shifts, moved._step_s = self.boxes + steps * ~(is_at_edge & is_coming), shifts, seconds
         return moved
 
     def result(self, boxes: Any = None, is_shown: Any = None) -> Result:
