@@ -2,6 +2,7 @@
 
     sources ─► decode ─► filters ─► queues ─► preprocess ─► batch ─► transfer ─► model ─► caller ─► outputs
     registry   Emitter ──────────►            Batcher ─────────────────────►     ModelStage         Saver
+       └─► tape ─► ClipRecorder
 
 Each stage has the policy judge its time, and the meter records that for the report. The supervisor calls the ``on_``
 methods. No thread refers to the ``Pipeline`` itself, only to this, so a pipeline that is dropped can close.
@@ -28,6 +29,7 @@ from streampipe.motion.gate import StillDropper, load_gate
 from streampipe.motion.luma import LumaMaker
 from streampipe.options.pipeline import Options
 from streampipe.preprocess.devices import make_preprocessor
+from streampipe.recording.recorder import ClipRecorder
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
 from streampipe.runtime import machine
@@ -37,12 +39,14 @@ from streampipe.runtime.cores import usable_cores
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.runtime.threads import USER_CODE_PATIENCE_S
-from streampipe.saving.annotations import annotate
+from streampipe.saving.annotations import Look, annotate
+from streampipe.saving.overlays import Draw, Overlay, Overlays
 from streampipe.saving.saver import Saver
 from streampipe.sources.cache import Cache
 from streampipe.sources.context import SourceContext
 from streampipe.sources.registry import SourceRegistry
 from streampipe.storage import files
+from streampipe.storage.quota import Quota
 
 if TYPE_CHECKING:
     from streampipe.inference.finder import Finder
@@ -88,7 +92,9 @@ class Graph:
             SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
         )
 
-        self.saver = Saver(options, self.policy, cores, supervisor)
+        quota, self._overlays = Quota(options.output_gb), Overlays()
+        self.saver = Saver(options, self.policy, cores, supervisor, quota)
+        self.clips = ClipRecorder(options, self.meter, supervisor, quota) if options.record else None
         self.server: Server | None = None
         if options.trace:
             files.make_folder(options.trace.parent)
@@ -114,6 +120,8 @@ class Graph:
         for _ in range(self.model.threads if self.model else 0):
             self.supervisor.workers.start("model", self._run_model, USER_CODE_PATIENCE_S)
         self.saver.start()
+        if self.clips:
+            self.clips.start()
         self._record_depths()
 
     def on_tick(self) -> None:
@@ -121,6 +129,7 @@ class Graph:
         if len(self.meter.spans) >= _SPANS_WORTH_A_FLUSH:
             self.meter.flush()
         self.sources.tick()
+        self.saver.tick()
         if self.clock.now() >= self._connect_by_s and not any(state.is_joining for state in self.meter.states):
             self._connect_by_s = math.inf
             if causes := self.sources.unreached():
@@ -136,6 +145,8 @@ class Graph:
 
     def on_close(self) -> None:
         self.saver.finish()
+        if self.clips:
+            self.clips.finish()
         if self.saver.sinks:  # Writing is part of the run.
             self.meter.ended_s = self.clock.now()
         if self.server:
@@ -161,10 +172,21 @@ class Graph:
         self._handed_s, self._latest = self.clock.now(), (items[0].state, items[0].index)
         if self.server:
             self.server.gallery.show(batch.frames)
+        if self.clips:
+            self.clips.note_delivered(batch, items)
         return batch
 
-    def save(self, batch: Batch, boxes: Any, labels: Any, scores: Any) -> None:
+    def save(self, batch: Batch, boxes: Any, labels: Any, scores: Any, draw: Draw | None, show_results: bool) -> None:
         annotated_frames = annotate(batch.frames, batch.results if boxes is None else boxes, labels, scores)
+        if draw or not show_results:
+            annotated_frames = [
+                each._replace(
+                    look=Look(Overlay(draw, each.frame, each.result, self._overlays) if draw else None, show_results)
+                )
+                for each in annotated_frames
+            ]
+        if self.clips:
+            self.clips.note_saved(annotated_frames)
         if self.server:
             self.server.gallery.show_annotated(annotated_frames)
         if self.saver.sinks:

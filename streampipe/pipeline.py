@@ -7,10 +7,12 @@ import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from streampipe.budgets.limits import STAGES, STAGES_WITHOUT_MODEL, Budget, check_after_delivery, parse_budget
 from streampipe.errors import ConfigError, SourceError, bad_choice
+from streampipe.options import checks
 from streampipe.options.definition import from_mapping
 from streampipe.options.keywords import PipelineKeywords
 from streampipe.options.pipeline import Options
@@ -22,13 +24,15 @@ from streampipe.runtime.events import Event
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.supervisor import Phase, Supervisor
 from streampipe.sources.resolve import resolve
+from streampipe.sources.video import VideoSource
 
 if TYPE_CHECKING:
     import asyncio
 
-    from streampipe.frame import Batch
+    from streampipe.frame import Batch, Frame
     from streampipe.graph import Graph
     from streampipe.inference.finder import Finder
+    from streampipe.saving.overlays import Draw
 
 
 def _is_in_event_loop() -> bool:
@@ -58,6 +62,8 @@ class Pipeline:
         self._first_sources = resolve(source, self.options)
         if all(complaints := [each.complaint or "" for each in self._first_sources]):
             raise SourceError("; ".join(complaints))
+        if self.options.auto_record and not any(isinstance(each, VideoSource) for each in self._first_sources):
+            raise ConfigError("record copies compressed video, which none of these sources has")
         if self.options.detect_every == "auto" and not self.options.realtime:
             for each in self._first_sources:
                 if each.files and not (each.settings.loop or each.settings.live) and each.is_stored:
@@ -99,7 +105,7 @@ class Pipeline:
                 from streampipe.graph import Graph
 
                 finder = None if self.options.model is None else self._load_model()
-                has_motion = any(each.settings.motion for each in self._first_sources)
+                has_motion = self.options.records_motion or any(each.settings.motion for each in self._first_sources)
                 graph = Graph(self.options, self._supervisor, self._clock, finder, has_motion=has_motion)
                 graph.sources.add(self._first_sources)
                 self._loaded = self._supervisor.graph = graph
@@ -266,16 +272,44 @@ class Pipeline:
 
     # While it runs.
 
-    def save(self, batch: "Batch", boxes: Any = None, labels: Any = None, scores: Any = None) -> None:
+    def save(
+        self,
+        batch: "Batch",
+        boxes: Any = None,
+        labels: Any = None,
+        scores: Any = None,
+        *,
+        draw: "Draw | None" = None,
+        show_results: bool = True,
+    ) -> None:
         """Have a batch drawn and written in the background. Each argument has one entry for each frame.
 
         Boxes are xyxy in tensor pixels. An entry of ``boxes`` may also be a torchvision detector's dict, Ultralytics'
         ``Results`` or supervision's ``Detections``, each taken whole, or a ``Result`` in picture pixels. Without
         ``boxes``, the batch's own ``results`` are saved.
+
+        ``draw(image, frame, result)`` draws on each full-size RGB picture, in order and in the background. The results
+        are drawn over that, unless ``show_results`` is false.
         """
-        if not self.options.output and not self.options.serve:
+        if draw is not None:
+            checks.function("draw", draw)
+        if not (self.options.output or self.options.serve or self.options.record):
             raise ConfigError("save needs somewhere to write: give the Pipeline an output, such as output='out/'")
-        self._supervisor.call(self._graph.save, batch, boxes, labels, scores)
+        self._supervisor.call(self._graph.save, batch, boxes, labels, scores, draw, show_results)
+        self._raise_late_failure()
+
+    def record(self, frame: "Frame", before: float = 5, after: float = 5) -> Path:
+        """Have so many seconds around a frame copied from its source's packets to a clip. Returns the clip's path.
+
+        A request that overlaps the source's last clip extends it. A ``recorded`` event says when a clip is finished.
+        """
+        if self._graph.clips is None:
+            raise ConfigError("record needs somewhere to write: give the Pipeline a folder, such as record='clips/'")
+        path = self._supervisor.call(self._graph.clips.record, frame, before, after)
+        self._raise_late_failure()
+        return path
+
+    def _raise_late_failure(self) -> None:
         if self._supervisor.phase is Phase.CLOSED and self._is_used_up and not self._in_with:
             self._supervisor.raise_failure()  # It was written at once, and there is no later chance to say.
 

@@ -1,5 +1,6 @@
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-from tests.support import missing, needs_program, our_threads
+from tests.support import missing, needs_module, needs_program, our_threads
 from tools.cameras import CameraServer, wait_until
 from tools.clips import write_clip
 
@@ -58,6 +59,16 @@ def server(tmp_path):
     needs_program("mediamtx", "ffmpeg")
     with CameraServer(tmp_path, password="p@ss#w0rd") as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def browser():
+    needs_module("playwright")
+    needs_program("chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Independent references, and small things that many tests need."""
 
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
@@ -87,6 +88,21 @@ def one_decoder(path):
         container.streams.video[0].codec_context.thread_count = 1
         frames = [frame for packet in container.demux(video=0) for frame in packet.decode()]
     return [np.ndarray((f.height, f.width), np.uint8, f.planes[0], strides=(f.planes[0].line_size, 1)) for f in frames]
+
+
+def checksums(path):
+    """Of each picture, as the ffmpeg program decodes it without a complaint."""
+    lines = ffmpeg("-xerror", "-i", path, "-an", "-vsync", "passthrough", "-f", "framemd5", "-").decode().splitlines()
+    return [line.split()[-1] for line in lines if not line.startswith("#")]
+
+
+def times_s(path):
+    with av.open(str(path)) as container:
+        return sorted(float(packet.pts * packet.time_base) for packet in container.demux() if packet.size)
+
+
+def lines_in(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
 
 
 def luma(frame):

@@ -1,6 +1,6 @@
 """Runs streampipe for long, and badly treated. Each part fails if something grows, hangs or is miscounted.
 
-    python -m tools.soak cameras --minutes 30    RTSP cameras with saving, while things are killed, paused and filled
+    python -m tools.soak cameras --minutes 30    RTSP cameras with every output, while things are killed, paused and filled
     python -m tools.soak cycles --count 1000     opening and closing, with a stop at a random moment
     python -m tools.soak damage --count 3000     truncated and altered files, under a cap on memory and time
 
@@ -31,7 +31,8 @@ from tools.cameras import CameraServer
 from tools.clips import number_in, numbered, write_clip
 
 HANG_S = 60
-GROWTH = {"MB": 60, "threads": 2, "files": 4}
+GROWTH = {"MB": 60, "threads": 2, "files": 6, "disk MB": 10}
+DISK_MB = 20
 
 
 def usage():
@@ -44,15 +45,23 @@ def usage():
     }
 
 
+def disk_mb(folder):
+    total = 0
+    for path in folder.rglob("*.*"):
+        with contextlib.suppress(FileNotFoundError):
+            total += path.stat().st_size
+    return total / 1e6
+
+
 def check_flat(samples):
     quarter = max(len(samples) // 4, 1)
-    for key, allowed in GROWTH.items():
+    for key in samples[0]:
         early, late = (
             statistics.median(sample[key] for sample in part)
             for part in (samples[quarter : 2 * quarter], samples[-quarter:])
         )
         print(f"{key}: {early:g} in the second quarter, {late:g} in the last")
-        assert late - early <= allowed, f"{key} grew"
+        assert late - early <= GROWTH[key], f"{key} grew"
 
 
 def check_counts(pipe):
@@ -109,9 +118,9 @@ def cameras(work, arguments):
             "grid": {"every_s": 1, "tile": 96},
         }
         urls = {name: server.url(name) for name in publishers}
-        with streampipe.Pipeline(
-            urls, **options, output=[out, work / "a.jsonl"], duration=60 * arguments.minutes
-        ) as pipe:
+        outputs = [out / "grids", out / "a.jsonl", out / "a.mp4", server.url("published")]
+        options |= {"output": outputs, "record": out / "clips", "output_gb": DISK_MB / 1000}
+        with streampipe.Pipeline(urls, **options, duration=60 * arguments.minutes) as pipe:
             trouble.start()
             try:
                 watch(pipe, draws, samples, out)
@@ -119,6 +128,7 @@ def cameras(work, arguments):
                 stop.set()
                 trouble.join()
         sources = check_counts(pipe)
+        print(pipe.report().to_dict()["event_counts"], pipe.report().to_dict()["saves"])
         # A full disk ends a run, so that comes last.
         with (
             full_disk(),
@@ -129,7 +139,7 @@ def cameras(work, arguments):
                 pipe.save(batch)
             raise AssertionError("a full disk went unnoticed")
         check_counts(pipe)
-    assert not list(out.glob(".*")) and all(source["delivered"] for source in sources.values())
+    assert not list(out.rglob(".*")) and all(source["delivered"] for source in sources.values())
     print(
         {
             name: {key: source[key] for key in ("read", "delivered", "dropped", "reconnects")}
@@ -152,9 +162,9 @@ def watch(pipe, draws, samples, out):
         pipe.save(batch, [[[20, 50, 90, 120]]] * len(batch))
         if time.monotonic() > next_look_s:
             next_look_s = time.monotonic() + 1
-            samples.append(usage())
-            for path in out.glob("*.jpg"):
-                path.unlink()
+            samples.append(usage() | {"disk MB": disk_mb(out)})
+            assert samples[-1]["disk MB"] < 1.1 * DISK_MB, "output_gb was passed"
+            pipe.record(batch.frames[0], draws.uniform(0, 5), draws.uniform(0, 5))
             time.sleep(draws.choice([0] * 12 + [0.3, 2]))
 
 

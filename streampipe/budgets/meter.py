@@ -69,8 +69,10 @@ class Meter:
                 self.drop(state, "stopped", state.in_flight)
             self._counting = False
 
-    def announce(self, kind: str, state: SourceState, message: str, stage: str | None = None) -> None:
-        event = Event(kind, state.name, message, self.elapsed_s, stage)
+    def announce(
+        self, kind: str, state: SourceState, message: str, stage: str | None = None, path: str | None = None
+    ) -> None:
+        event = Event(kind, state.name, message, self.elapsed_s, stage, path)
         with self.lock:
             self._store.record_event(event)
         self._publish(event)

@@ -18,6 +18,7 @@ from streampipe.errors import ConfigError, SourceError, StreamPipeError
 from streampipe.options import checks
 from streampipe.options.definition import Tag, from_mapping
 from streampipe.options.grid import Grid
+from streampipe.options.outputs import StandardOutput
 from streampipe.options.pipeline import Options
 from streampipe.reporting.report import Report, check_report_path
 from streampipe.storage import files
@@ -57,12 +58,17 @@ def run(
     if implies_realtime := has_fps_flag and "realtime" not in options:
         options["realtime"] = True
     options = {"grid": _CONTACT_SHEET, "token": os.environ.get("STREAMPIPE_TOKEN")} | options
-    sources = resolve(named, from_mapping(Options, options))
+    checked = from_mapping(Options, options)
+    options |= {"output": checked.output, "auto_record": checked.record is not None}
+    sources = resolve(named, checked)
+    has_lines_on_stdout = any(isinstance(output, StandardOutput) for output in checked.output)
+    if has_lines_on_stdout and as_json:
+        raise ConfigError("--json and --output - both write to stdout; use --report FILE.json for the report")
     reports = reports or ([checks.path("report", own["report"])] if "report" in own else [])
     for path in reports:
         check_report_path(path)
         files.make_folder(path.parent)
-    conclude = partial(_conclude, reports, as_json, sys.stdout)
+    conclude = partial(_conclude, reports, as_json, sys.stderr if has_lines_on_stdout else sys.stdout)
     if all(complaints := [source.complaint or "" for source in sources]):
         return conclude(_report_of_nothing(sources), SourceError("; ".join(complaints)))
     stop.then(partial(_give_up, conclude, sources))

@@ -37,6 +37,10 @@ class Gate:
                 self._reference[line], changed[line] = self._cells[line], 0
         return cv2.countNonZero(changed) / changed.size
 
+    @property
+    def has_reference(self) -> bool:
+        return self._seen is not None
+
     def is_due(self, luma: Luma) -> bool:
         return luma.time_s - (self._seen.time_s if self._seen else -math.inf) >= LONGEST_STILL_S
 
@@ -65,6 +69,10 @@ class StillDropper:
         luma, item.luma = item.luma, None
         if luma is None:
             return False
-        if not (is_still := self._gates[item.state].is_still(luma)):
-            self._gates[item.state].let_through()
-        return is_still
+        gate = self._gates[item.state]
+        is_changed = gate.change(luma) > 0
+        item.has_moved = is_changed and gate.has_reference
+        if is_changed or gate.is_due(luma):
+            gate.let_through()
+            return False
+        return not item.state.keeps_still

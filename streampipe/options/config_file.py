@@ -48,7 +48,8 @@ def _beside(folder: Path, value: Any) -> Any:
     value = urls.unwrapped(value) if isinstance(value, str) else value
     if not isinstance(value, str) or not value or value == "-" or value.isdecimal() or urls.scheme_of(value):
         return value
-    return str(folder / os.path.expanduser(value if os.path.exists(folder / value) else value.replace("\\", "/")))
+    value = value if os.path.exists(folder / value) else value.replace("\\", "/")
+    return str(folder / os.path.expanduser(value)) + "/" * value.endswith("/")
 
 
 def _is_model_file(model: str, folder: Path) -> bool:

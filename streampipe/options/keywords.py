@@ -140,7 +140,15 @@ class PipelineKeywords(DatasetKeywords, total=False):
     duration: float | None
     """Stop after this many seconds on the clock."""
     output: Output | Sequence[Output] | None
-    """Where frames are saved: a folder for grids, NAME.mp4, NAME.jsonl or NAME.jpg; in Python also your own code."""
+    """Where frames go: a folder, NAME.mp4, .jsonl or .jpg, rtsp://, rtmp://, - for stdout; in Python also code."""
+    output_gb: float | None
+    """Past this many gigabytes, the run's own oldest files are removed."""
+    record: StrPath | None
+    """A folder for event clips, which are copied from the source's own packets."""
+    pre_roll: float
+    """How long before its frame a clip can begin."""
+    auto_record: bool
+    """Record while there are detections, or motion if there is no model, as the command does."""
     trace: StrPath | None
     """Write a trace for Perfetto to this file."""
     serve: int | str | tuple[str, int] | None

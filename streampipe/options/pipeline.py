@@ -1,6 +1,5 @@
 """A pipeline's options. Python, the command line and config files all read this one definition."""
 
-import io
 import math
 import numbers
 import os
@@ -11,10 +10,11 @@ from typing import Any
 
 from streampipe.budgets.limits import ACTIONS, Budget, check_after_delivery, parse_budgets
 from streampipe.errors import ConfigError
-from streampipe.options import checks, keywords
+from streampipe.options import checks, keywords, urls
 from streampipe.options.checks import OneOf, boolean, positive, whole
 from streampipe.options.definition import Flag, Tag, definitions, from_mapping, option
 from streampipe.options.grid import Grid
+from streampipe.options.outputs import Folder, StandardOutput, StreamAddress, check_outputs
 from streampipe.options.sizing import Sizing
 from streampipe.options.source import MOTION_MEANING, RTSP_CLIENT_MEANING, TLS_VERIFY_MEANING
 from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
@@ -24,6 +24,7 @@ _CHOOSING = Tag.RUN | Tag.PACK | Tag.MAP | Tag.FRAMES
 _PLAYING = Tag.RUN | Tag.NOT_IN_DATASET
 _INFERRING = _PLAYING | Tag.MAP | Tag.CAPACITY
 _SECONDS = Flag(float, "SECONDS")
+_LONGEST_PRE_ROLL_S = 300
 
 
 def _grid(name: str, value: Any) -> Grid:
@@ -32,20 +33,16 @@ def _grid(name: str, value: Any) -> Grid:
     return value if isinstance(value, Grid) else Grid(size=value)
 
 
-def _output(name: str, value: Any) -> Any:
-    if isinstance(value, str | os.PathLike):
-        return checks.path(name, value)
-    if isinstance(value, io.IOBase | type) or not (callable(value) or callable(getattr(value, "write", None))):
-        raise ConfigError(
-            f"{name} must be a path, a function of (frame, result), or an object with such a write method, "
-            f"not {value!r}"
-        )
-    return value
+def _clips_folder(name: str, value: Any) -> Path:
+    if isinstance(value, str) and urls.scheme_of(value):
+        raise ConfigError(f"{name} must be a folder, not a URL")
+    return checks.path(name, value)
 
 
-def _outputs(name: str, value: Any) -> tuple[Any, ...]:
-    values = () if value is None else value if type(value) in (tuple, list) else (value,)
-    return tuple(_output(name, each) for each in values)
+def _pre_roll(name: str, value: Any) -> float:
+    if (seconds := checks.not_negative(name, value)) > _LONGEST_PRE_ROLL_S:
+        raise ConfigError(f"{name} must be at most {_LONGEST_PRE_ROLL_S} seconds, not {value!r}")
+    return seconds
 
 
 def _model(name: str, value: Any) -> Any:
@@ -176,10 +173,27 @@ class Options(TensorOptions):
     )
     output: tuple[Any, ...] = option(
         (),
-        _outputs,
-        "Where frames are saved: a folder for grids, NAME.mp4, NAME.jsonl or NAME.jpg; in Python also your own code.",
+        check_outputs,
+        "Where frames go: a folder, NAME.mp4, .jsonl or .jpg, rtsp://, rtmp://, - for stdout; in Python also code.",
         _PLAYING | Tag.PATH,
-        Flag(list[Path], "DIR|FILE"),
+        Flag(list[str], "DIR|FILE|URL|-"),
+    )
+    output_gb: float | None = option(
+        None, positive, "Past this many gigabytes, the run's own oldest files are removed.", _PLAYING, Flag(float)
+    )
+    record: Path | None = option(
+        None,
+        _clips_folder,
+        "A folder for event clips, which are copied from the source's own packets.",
+        _PLAYING | Tag.PATH,
+        Flag(str, "DIR"),
+    )
+    pre_roll: float = option(10.0, _pre_roll, "How long before its frame a clip can begin.", _PLAYING, _SECONDS)
+    auto_record: bool = option(
+        False,
+        boolean,
+        "Record while there are detections, or motion if there is no model, as the command does.",
+        Tag.NOT_IN_DATASET | Tag.NOT_IN_CONFIG,
     )
     grid: Grid = option(Grid(), _grid, "How saved grids look.")
     cache: Path | None = option(
@@ -215,11 +229,17 @@ class Options(TensorOptions):
                     raise ConfigError(f"{name} needs a model")
             if "model" in self.budgets:
                 check_after_delivery("model", self.budgets["model"])
+        if self.auto_record and not self.record:
+            raise ConfigError("auto_record needs a folder: give record")
         if self.detect_every == "auto" and "model" in self.budgets and self.budgets["model"].action == "drop":
             raise ConfigError("with detect_every=auto no frame waits for the model, so its budget cannot drop")
         if self.size and not self.transform:  # Otherwise the first picture tells.
             channels = 1 if self.channels in ("grey", "stored") else 3
             check_batch_bytes(self.batch_size, channels * math.prod(self.size) * SAMPLE_BYTES[self.dtype])
+
+    @property
+    def records_motion(self) -> bool:
+        return self.auto_record and self.model is None
 
     def describe(self) -> dict[str, Any]:
         """The options as JSON values, for the report."""
@@ -237,7 +257,7 @@ def _as_json(value: Any) -> Any:
         return value
     if isinstance(value, Path):
         return os.fspath(value)
-    if isinstance(value, Sizing):
+    if isinstance(value, Sizing | Folder | StandardOutput | StreamAddress):
         return str(value)
     if isinstance(value, Budget):
         return f"{value.ms:g}ms:{value.action}"

@@ -5,11 +5,12 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from streampipe.errors import BudgetExceeded, ConfigError, SourceError
+from streampipe.options import checks
 from streampipe.options.definition import Tag, definitions
+from streampipe.options.outputs import Folder, StandardOutput, StreamAddress, check_outputs
 from streampipe.options.pipeline import Options
 from streampipe.ray.cluster import connect
 from streampipe.reporting.merge import merge
@@ -57,17 +58,28 @@ class _CameraActor:
         return self.status()
 
 
-def _own_outputs(sources: list[ResolvedSource], outputs: Any) -> list[Path]:
+def _own_output(sources: list[ResolvedSource], output: Any) -> Any:
     """Each node writes to its own disk, under names that would not clash on a shared one."""
-    paths = [
-        Path(path).absolute()
-        for path in (outputs if isinstance(outputs, list | tuple) else [outputs] if outputs else [])
-    ]
+    if isinstance(output, StandardOutput):
+        raise ConfigError("output - does not work with --address, as each camera runs on a node of its own")
+    if isinstance(output, Folder):
+        return Folder(output.path.absolute())
+    if isinstance(output, StreamAddress):
+        return output.for_source(sources[0].name) if len(sources) == 1 else output
     one_file = (".jsonl", ".mp4") if len(sources) == 1 else (".jsonl",)
-    return [
-        path.with_stem(f"{path.stem}-{file_stem(sources[0].name)}") if path.suffix.lower() in one_file else path
-        for path in paths
-    ]
+    path = output.absolute()
+    return path.with_stem(f"{path.stem}-{file_stem(sources[0].name)}") if path.suffix.lower() in one_file else path
+
+
+def _own_options(sources: list[ResolvedSource], options: dict[str, Any], share: float) -> dict[str, Any]:
+    own: dict[str, Any] = {
+        "output": [_own_output(sources, each) for each in check_outputs("output", options.get("output"))]
+    }
+    if options.get("record"):
+        own["record"] = checks.path("record", options["record"]).absolute()
+    if options.get("output_gb"):
+        own["output_gb"] = options["output_gb"] * share
+    return own
 
 
 def _settled(report: dict[str, Any]) -> dict[str, Any]:
@@ -98,7 +110,7 @@ class _Fleet:
         shared = {"workers": max(int(resources.get("CPU", 1)) // count, 1), **options, "duration": None}
         shares = [sources[number::count] for number in range(count)]
         self.actors = [
-            actor_class.remote(own, shared | {"output": _own_outputs(own, options.get("output"))}) for own in shares
+            actor_class.remote(own, shared | _own_options(own, options, len(own) / len(sources))) for own in shares
         ]
         self.over: set[Any] = set()
         self.errors: list[BaseException] = []

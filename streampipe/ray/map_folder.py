@@ -18,7 +18,7 @@ from streampipe.options.redaction import shown
 from streampipe.ray.storage import state_of
 from streampipe.runtime.text import encodable
 from streampipe.saving.annotations import AnnotatedFrame
-from streampipe.saving.lines import record
+from streampipe.saving.lines import fields_of, place_of
 from streampipe.sources.base import ResolvedSource
 from streampipe.storage import files
 
@@ -45,7 +45,8 @@ SCHEMA = pyarrow.schema(
 
 
 def row_of(annotated: AnnotatedFrame, source: ResolvedSource) -> dict[str, Any]:
-    row: dict[str, Any] = {"path": shown(source.location), "scores": [], "carried": False} | record(annotated)
+    row: dict[str, Any] = {"path": shown(source.location), "scores": [], "carried": False}
+    row |= place_of(annotated.frame) | fields_of(annotated.result)
     return row | {
         "source": encodable(row["source"]),
         "path": encodable(row["path"]),

@@ -9,16 +9,18 @@ from streampipe.runtime.channel import Channel
 log = logging.getLogger("streampipe")
 log.addHandler(logging.NullHandler())
 
+_GOOD_NEWS = ("connected", "recovered", "recorded", "published")
 _BACKLOG = 4096  # A callback or a log handler that is further behind misses events; it never stalls a camera.
 
 
 @dataclass(frozen=True)
 class Event:
-    kind: str  # connected, lost, unreachable, breach, degraded, recovered or failed
+    kind: str  # docs/cameras.md lists them
     source: str
     message: str
     time_s: float  # since the run began
     stage: str | None = None
+    path: str | None = None  # of a clip that was recorded
 
 
 class Announcer:
@@ -44,7 +46,7 @@ class Announcer:
 
     def dispatch(self) -> None:
         for event in self._events:
-            level = logging.INFO if event.kind in ("connected", "recovered") else logging.WARNING
+            level = logging.INFO if event.kind in _GOOD_NEWS else logging.WARNING
             log.log(level, "%s", event.message, extra={"event": event})
             for callback in list(self._callbacks):
                 try:

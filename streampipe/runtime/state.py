@@ -31,6 +31,7 @@ class SourceState:
     priority: int = 0
     roi: tuple[int, int, int, int] | None = None
     motion: float = 0.0  # the gate's sensitivity; 0 for no gate
+    keeps_still: bool = False  # The gate only says when to record.
     timed: bool = False  # paced or live: waiting counts against budgets, and there are default ones
     live: bool = False
     interval_s: float = 1 / 30  # between the frames that are wanted
@@ -52,6 +53,8 @@ class SourceState:
     cause: BaseException | None = None  # the user's own exception behind an error
     decoders: Counter[str] = field(default_factory=Counter)  # frames, by what decoded them
     model: ModelCounts | None = None
+    tape: Any = None  # with ``record``: its latest packets
+    open_video: Callable[[], Any] | None = None  # or how to read them again, for a file
 
     @property
     def in_flight(self) -> int:
@@ -98,6 +101,7 @@ class Item:
     stages: list[tuple[str, float, float]] = field(default_factory=list)  # with the wait and the work in each
     captured_s: float | None = None  # Unix time, for a live source
     luma: Any = None  # a ``Luma``, if the motion gate or optical flow needs one
+    has_moved: bool = False
 
     def age_s(self, now_s: float) -> float:
         """A file at full speed waits by design, so only work counts there."""

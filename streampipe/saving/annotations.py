@@ -1,5 +1,6 @@
 """What a caller says about a frame, copied out of whatever form it came in."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -7,11 +8,31 @@ from streampipe.errors import ConfigError
 from streampipe.frame import Frame
 from streampipe.inference.forms import as_result, is_in_picture_pixels, is_one_frames, move_to_picture
 from streampipe.inference.result import Result
+from streampipe.picture import Picture
+from streampipe.saving.overlays import Overlay
+
+
+class Look(NamedTuple):
+    overlay: Overlay | None = None
+    shows_result: bool = True
 
 
 class AnnotatedFrame(NamedTuple):
     frame: Frame
     result: Result
+    look: Look = Look()
+
+    def picture(self) -> Picture:
+        """With the application's own drawing, but without the result."""
+        return self.look.overlay.picture() if self.look.overlay else self.frame.picture
+
+    @property
+    def shown(self) -> Result:
+        return self.result if self.look.shows_result else Result()
+
+    @property
+    def nbytes(self) -> int:
+        return self.frame.picture.nbytes + 3 * math.prod(self.frame.size) * bool(self.look.overlay)
 
 
 def _annotated(frame: Frame, found: Any, labels: Any, scores: Any) -> AnnotatedFrame:

@@ -14,10 +14,12 @@ from streampipe.options.style import Style
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import Axis, Placement
 from streampipe.saving.annotations import AnnotatedFrame
+from streampipe.saving.labels import place_labels
 from streampipe.saving.lettering import text_mask
 from streampipe.saving.surfaces import Image, Rgb, Surface
 
 _SMALLEST_TEXT = 12  # pixels
+_SMALL_TILE = 400  # pixels. On these, thick lines would bury a crowd.
 _LEAST_KEYPOINT_SCORE = 0.5
 # Chains of keypoints that are joined, by how many an object has: an oriented box's corners, and COCO's person.
 _JOINED: dict[int, list[tuple[int, ...]]] = {
@@ -92,11 +94,13 @@ def _draw_boxes(surface: Surface, result: Result, view: Placement, pixels: int, 
     corners = _in_view(result.boxes.reshape(-1, 2, 2), view)
     low, high = corners.min(axis=1), corners.max(axis=1)
     visible = (high >= 0).all(axis=1) & (low <= (width, height)).all(axis=1)  # false for NaN, too
-    edges = np.hstack([low, high])[visible].clip(0, [width - 1, height - 1] * 2).round().astype(int).tolist()
-    for i, (x1, y1, x2, y2) in zip(visible.nonzero()[0], edges, strict=True):
-        surface.rectangle((x1, y1, x2, y2), color := _color(result, i), thickness)
-        if any(wording := _wording(result, i)):
-            _tag(surface, text_mask(*wording, pixels), x1, y1, color)
+    edges = np.hstack([low, high])[visible].clip(0, [width - 1, height - 1] * 2).round().astype(int)
+    rows = visible.nonzero()[0].tolist()
+    colors = [_color(result, i) for i in rows]
+    for box, color in zip(edges.tolist(), colors, strict=True):
+        surface.rectangle(tuple(box), color, thickness)
+    for row, mask, left, top in place_labels(edges, [_wording(result, i) for i in rows], view.size, pixels):
+        _tag(surface, mask, left, top + len(mask) - 1, colors[row])
 
 
 def _draw_classes(surface: Surface, result: Result, pixels: int) -> None:
@@ -113,7 +117,7 @@ def draw_result(surface: Surface, result: Result, view: Placement) -> None:
     pixels = _text_pixels(*view.size)
     if not len(result.boxes):
         return _draw_classes(surface, result, pixels)
-    thickness = max(pixels // 9, 2)
+    thickness = max(pixels // 9, 2) if max(view.size) > _SMALL_TILE or len(result.boxes) <= 3 else 1
     _draw_masks(surface, result, view)
     _draw_keypoints(surface, result, view, thickness)
     _draw_boxes(surface, result, view, pixels, thickness)
@@ -137,6 +141,6 @@ def render_annotated(annotated: AnnotatedFrame, view: Placement, longest: int | 
     """The picture as ``view`` places it, without the padding and no larger than ``longest``, with its result."""
     factor = min((longest or np.inf) / max(axis.visible for axis in view), 1)
     view = Placement(*(_resized(axis, factor) for axis in view))
-    image = render(annotated.frame.picture, view, Style())
-    draw_result(Surface(image), annotated.result, view)
+    image = render(annotated.picture(), view, Style())
+    draw_result(Surface(image), annotated.shown, view)
     return image

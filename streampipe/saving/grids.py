@@ -11,14 +11,13 @@ import torch
 import torchvision.utils
 
 from streampipe.frame import Frame
-from streampipe.options.grid import Grid
 from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.drawing import draw_caption, render_annotated
-from streampipe.saving.sink import Sink
+from streampipe.saving.rolling import Shelves
+from streampipe.saving.sink import Sink, SinkContext
 from streampipe.saving.surfaces import Image, Surface
-from streampipe.storage import files
 
 _MOST_TILES_BY_TIME = 120
 _MOST_PIXELS = 40_000_000  # in one grid, which ``save_image`` holds twice as floats
@@ -27,14 +26,14 @@ _MOST_OPEN = 64
 
 @dataclass
 class _Sheet:
-    name: str
+    first: Frame
     period: int
     tiles: list[Image] = field(default_factory=list)
 
 
 class GridSink(Sink):
-    def __init__(self, folder: Path, grid: Grid) -> None:
-        self._folder, self._grid = folder, grid
+    def __init__(self, folder: Path, context: SinkContext) -> None:
+        self._shelves, self._grid = Shelves(folder, context.quota), context.grid
         self._sheets: dict[Hashable, _Sheet] = {}
         self._encoded(np.zeros((2, 2, 3), np.uint8))  # The first call loads the encoder.
 
@@ -48,7 +47,7 @@ class GridSink(Sink):
                 self._write_sheet(key)
             if key not in self._sheets and len(self._sheets) >= _MOST_OPEN:
                 self._write_sheet(next(iter(self._sheets)))
-            sheet = self._sheets.setdefault(key, _Sheet(f"{file_stem(frame.source)}-{frame.index:06d}", period))
+            sheet = self._sheets.setdefault(key, _Sheet(frame, period))
             sheet.tiles.append(tile := self._tile(annotated, frame))
             most = grid.size or (_MOST_TILES_BY_TIME if grid.every_s else math.inf)
             if len(sheet.tiles) >= most or (len(sheet.tiles) + 1) * tile.size > 3 * _MOST_PIXELS:
@@ -70,7 +69,8 @@ class GridSink(Sink):
 
     def _write_sheet(self, key: Hashable) -> None:
         sheet = self._sheets.pop(key)
-        files.add(self._folder / f"{sheet.name}.{self._grid.format}", self._encoded(self._laid_out(sheet.tiles)))
+        name = f"{file_stem(sheet.first.source)}-{sheet.first.index:06d}.{self._grid.format}"
+        self._shelves.add(name, self._encoded(self._laid_out(sheet.tiles)), sheet.first)
         self.files += 1
 
     def _encoded(self, sheet: Image) -> memoryview:

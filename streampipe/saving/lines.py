@@ -2,14 +2,19 @@
 
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, TextIO
 
 import numpy as np
 
+from streampipe.frame import Frame
+from streampipe.inference.result import Result
 from streampipe.saving.annotations import AnnotatedFrame
-from streampipe.saving.sink import Sink
+from streampipe.saving.rolling import Hour, later_name
+from streampipe.saving.sink import Sink, SinkContext
 from streampipe.storage import files
+from streampipe.storage.growing import GrowingFile
 
 
 def plain(value: Any) -> Any:
@@ -30,9 +35,18 @@ def _rounded(numbers: Any, digits: Any) -> Any:
     return numbers.tolist() if np.isfinite(numbers).all() else plain(numbers)
 
 
-def record(annotated: AnnotatedFrame) -> dict[str, Any]:
+def place_of(frame: Frame) -> dict[str, Any]:
+    return {
+        "source": frame.source,
+        **({"path": str(frame.path)} if frame.path else {}),
+        "index": frame.index,
+        "time_s": round(frame.time_s, 6),
+        **({"timestamp": frame.timestamp.isoformat(timespec="microseconds")} if frame.timestamp else {}),
+    }
+
+
+def fields_of(result: Result) -> dict[str, Any]:
     """Everything is in picture pixels."""
-    frame, result = annotated
     optional = {
         "labels": plain(result.labels),
         "scores": _rounded(result.scores, 5),
@@ -43,32 +57,46 @@ def record(annotated: AnnotatedFrame) -> dict[str, Any]:
         "extra": plain(result.extra),
         "carried": result.carried or None,
     }
-    return {
-        "source": frame.source,
-        **({"path": str(frame.path)} if frame.path else {}),
-        "index": frame.index,
-        "time_s": round(frame.time_s, 6),
-        **({"timestamp": frame.timestamp.isoformat(timespec="microseconds")} if frame.timestamp else {}),
-        "boxes": _rounded(result.boxes, 2),
-        **{name: value for name, value in optional.items() if value is not None},
-    }
+    return {"boxes": _rounded(result.boxes, 2)} | {name: value for name, value in optional.items() if value is not None}
+
+
+_ENCODER = json.JSONEncoder(default=str)
+
+
+def as_text(records: Iterable[dict[str, Any]]) -> str:
+    return "".join(_ENCODER.encode(each) + "\n" for each in records)
+
+
+def _lines(annotated_frames: list[AnnotatedFrame]) -> str:
+    return as_text(place_of(each.frame) | fields_of(each.result) for each in annotated_frames)
 
 
 class LineSink(Sink):
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._file: BinaryIO | None = None
+    def __init__(self, path: Path, context: SinkContext) -> None:
+        self._path, self._quota = path, context.quota
+        self._file: GrowingFile | None = None
+        self._hour = Hour()
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
-        if self._file is None:
-            self._file = files.reopen(self._path) if self.files else files.create(self._path)
-            self._path, self.files = Path(self._file.name), 1
-        files.append(
-            self._file,
-            "".join(json.dumps(record(annotated), default=str) + "\n" for annotated in annotated_frames).encode(),
-        )
+        file, first = self._file, annotated_frames[0].frame
+        is_over = any([self._hour.is_over_at(each.frame) for each in annotated_frames])  # noqa: C419  It must see all.
+        if file is None or is_over or file.is_full or not (file.is_open or file.reopen()):
+            self.finish()
+            self._file = file = GrowingFile(later_name(self._path, first) if file else self._path, self._quota)
+            self._hour, self.files = Hour(), self.files + 1
+            self._hour.is_over_at(first)
+        file.append(_lines(annotated_frames).encode())
 
     def finish(self) -> None:
         if self._file:
             self._file.close()
-        self._file = None
+
+
+class PrintSink(Sink):
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
+        with files.writing(Path("standard output")):
+            self._file.write(_lines(annotated_frames))
+            self._file.flush()

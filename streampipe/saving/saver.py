@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.errors import BudgetExceeded, ConfigError
+from streampipe.options.outputs import Folder
 from streampipe.options.pipeline import Options
 from streampipe.preprocess.cpu import compile_kernel
 from streampipe.runtime.channel import Aborted, Channel
@@ -15,12 +16,15 @@ from streampipe.runtime.state import SourceState
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.runtime.wakeup import Wakeup
 from streampipe.saving.annotations import AnnotatedFrame
-from streampipe.saving.outputs import is_folder, make_sink
-from streampipe.saving.sink import Sink
+from streampipe.saving.outputs import make_sink
+from streampipe.saving.sink import Sink, SinkContext
+from streampipe.storage.quota import Quota
 
 # A queued frame holds its full-size planes.
 _QUEUE_BYTES = 128 << 20
 _QUEUE_FRAMES = 64
+_LIVE_BACKLOG_S = 0.5  # A live output skips a frame that has waited for longer.
+_TIDY_EVERY_S = 1.0
 
 
 class _SaveRequest(NamedTuple):
@@ -36,7 +40,9 @@ class Saver:
     Once it has closed there are no threads, so ``save`` writes at once, to the same files.
     """
 
-    def __init__(self, options: Options, policy: BudgetPolicy, cores: int, supervisor: Supervisor) -> None:
+    def __init__(
+        self, options: Options, policy: BudgetPolicy, cores: int, supervisor: Supervisor, quota: Quota
+    ) -> None:
         self._policy, self._meter, self._cores, self._supervisor = policy, policy.meter, cores, supervisor
         self._threads = supervisor.new_thread_group()
         self._states: dict[str, SourceState] = {}
@@ -45,10 +51,12 @@ class Saver:
         self._late_writes = threading.RLock()  # keeps them in order; no thread of ours takes it
         self._must_wait = self._is_over_budget = False
         self._saved = self._skipped = 0
-        if any([is_folder(output) for output in options.output]):  # noqa: C419  All are checked before any is made.
+        self._tidied_s = 0.0
+        if any(isinstance(output, Folder) for output in options.output):
             policy.limits.grid_frames, policy.limits.grid_s = options.grid.size or 1, options.grid.every_s or 0
-        self.sinks = [make_sink(output, options.grid, self._known_states) for output in options.output]
-        self._queues: dict[Sink, Channel[_SaveRequest]] = {sink: Channel(1) for sink in self.sinks}
+        context = SinkContext(options.grid, quota, policy.meter, self._known_states)
+        self.sinks = [make_sink(output, context) for output in options.output]
+        self._queues: dict[Sink, Channel[_SaveRequest | None]] = {sink: Channel(1) for sink in self.sinks}
         if self.sinks:
             compile_kernel("uint8")
 
@@ -61,24 +69,31 @@ class Saver:
 
     def start(self) -> None:
         for sink, queue in self._queues.items():
+            self._guarded(sink, sink.start)
             for _ in range(self._cores if sink.parallel else 1):
                 self._threads.start("save", partial(self._write_queued, sink, queue))
+
+    def tick(self) -> None:
+        if (now_s := self._meter.clock.now()) - self._tidied_s >= _TIDY_EVERY_S:
+            self._tidied_s = now_s
+            for queue in self._queues.values():
+                queue.offer(None, 0)  # which stands for ``tidy``
 
     def save(self, annotated_frames: list[AnnotatedFrame]) -> None:
         now_s, is_live = self._meter.clock.now(), [self._state_of(each).live for each in annotated_frames]
         from_files = [each for each, live in zip(annotated_frames, is_live, strict=True) if not live]
         self._must_wait = bool(from_files)
         for sink, queue in self._queues.items():
-            kept = annotated_frames if queue.has_room() else from_files
+            kept = annotated_frames if queue.has_room() else [] if sink.is_live else from_files
             self._count(skipped=len(annotated_frames) - len(kept))
             for some in [[each] for each in kept] if sink.parallel else [kept] * bool(kept):
-                weight = sum(max(each.frame.picture.nbytes / _QUEUE_BYTES, 1 / _QUEUE_FRAMES) for each in some)
+                weight = sum(max(each.nbytes / _QUEUE_BYTES, 1 / _QUEUE_FRAMES) for each in some)
                 request = _SaveRequest(some, self._state_of(some[0]), now_s)
                 if not queue.put_anyway(request, weight):
                     self._write_late(sink, request)
 
     def wait_for_room(self) -> None:
-        while self._must_wait and not all(queue.has_room() for queue in self._queues.values()):
+        while self._must_wait and not all(sink.is_live or queue.has_room() for sink, queue in self._queues.items()):
             self._room.wait()
         self._must_wait = False
 
@@ -86,7 +101,8 @@ class Saver:
         """Write what is queued, make every file whole, and end the threads."""
         if self._meter.began_s is None:  # An output may have something to close all the same.
             self.start()
-        for queue in self._queues.values():
+        for sink, queue in self._queues.items():
+            sink.hurry()
             queue.close()
         self._threads.join()
 
@@ -111,11 +127,11 @@ class Saver:
             self._saved += saved
             self._skipped += skipped
 
-    def _write_queued(self, sink: Sink, queue: Channel[_SaveRequest]) -> None:
+    def _write_queued(self, sink: Sink, queue: Channel[_SaveRequest | None]) -> None:
         with contextlib.suppress(Aborted):
             for request in queue:
                 self._room.set()
-                self._guarded(sink, partial(self._write, sink, request))
+                self._guarded(sink, partial(self._write, sink, request) if request else sink.tidy)
                 del request
         self._finish(sink)
 
@@ -148,11 +164,9 @@ class Saver:
         clock, state, frames = self._meter.clock, request.state, request.annotated_frames
         started_s = clock.now()
         limit, wait_s = self._policy.limits.limit("save", state), started_s - request.queued_s
-        if limit.action == "drop" and state.timed and wait_s > limit.seconds:
-            self._count(skipped=len(frames))
-        else:
-            sink.write(frames)
-            self._count(saved=len(frames))
+        is_late = limit.action == "drop" and state.timed and wait_s > limit.seconds
+        skipped = len(frames) if is_late or (sink.is_live and wait_s > _LIVE_BACKLOG_S) else sink.write(frames) or 0
+        self._count(len(frames) - skipped, skipped)
         try:
             self._policy.observe("save", state, frames[0].frame.index, started_s, wait_s, clock.now() - started_s)
         except BudgetExceeded as error:

@@ -1,21 +1,44 @@
 """What an output is, and the one that calls the application's own code."""
 
 import copy
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+from streampipe.budgets.meter import Meter
 from streampipe.errors import OutputError
+from streampipe.options.grid import Grid
+from streampipe.runtime.state import SourceState
 from streampipe.runtime.text import name_of
 from streampipe.saving.annotations import AnnotatedFrame
+from streampipe.storage.quota import Quota
+
+
+class SinkContext(NamedTuple):
+    grid: Grid
+    quota: Quota
+    meter: Meter
+    states: Callable[[], dict[str, SourceState]]  # the latest of each name
 
 
 class Sink:
     """Gets each saved batch, in order, on a thread of its own."""
 
     parallel = False  # It keeps no state, so frames may be written one by one on several threads.
+    is_live = False  # It skips frames rather than be late, and not even a file waits for it.
     files = 0
 
-    def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
+    def start(self) -> None:
+        """The run begins."""
+
+    def write(self, annotated_frames: list[AnnotatedFrame]) -> int | None:
+        """Returns how many it had to skip, if any."""
         raise NotImplementedError
+
+    def tidy(self) -> None:
+        """Let go of what is held for sources that have gone. It is called about once a second."""
+
+    def hurry(self) -> None:
+        """The pipeline is closing. This comes from another thread."""
 
     def finish(self) -> None:
         """Make every file whole, also after a failure. A later ``write`` goes on in the same files."""
@@ -32,7 +55,7 @@ class UserSink(Sink):
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         self._is_open = True
-        for frame, result in annotated_frames:  # Other outputs are reading the same result.
+        for frame, result, _ in annotated_frames:  # Other outputs are reading the same result.
             self._call(getattr(self._output, "write", self._output), frame, copy.deepcopy(result))
 
     def close(self) -> None:

@@ -1,6 +1,5 @@
 """A full-size annotated picture for each frame."""
 
-import threading
 from pathlib import Path
 
 import cv2
@@ -10,8 +9,8 @@ from streampipe.preprocess.geometry import place
 from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.drawing import render_annotated
-from streampipe.saving.sink import Sink
-from streampipe.storage import files
+from streampipe.saving.rolling import Shelves
+from streampipe.saving.sink import Sink, SinkContext
 
 _JPEG = (cv2.IMWRITE_JPEG_QUALITY, 90)
 
@@ -29,14 +28,15 @@ class StillSink(Sink):
 
     parallel = True
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._lock = threading.Lock()
+    def __init__(self, path: Path, context: SinkContext) -> None:
+        self._path, self._shelves = path, Shelves(path.parent, context.quota)
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         for annotated in annotated_frames:
-            frame = annotated.frame
+            frame, (stem, suffix) = annotated.frame, (self._path.stem, self._path.suffix)
             name = file_stem(frame.path.name) if frame.path else f"{file_stem(frame.source)}-{frame.index:06d}"
-            files.add(self._path.with_stem(f"{self._path.stem}-{name}"), encoded(annotated, self._path.suffix.lower()))
-            with self._lock:
-                self.files += 1
+            self._shelves.add(f"{stem}-{name}{suffix}", encoded(annotated, suffix.lower()), frame)
+
+    @property
+    def files(self) -> int:  # type: ignore[override]
+        return self._shelves.files

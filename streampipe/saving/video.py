@@ -1,107 +1,68 @@
 """An annotated H.264 video for each source."""
 
 import contextlib
-from collections.abc import Callable
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 import av
-import numpy as np
 
-from streampipe.errors import OutputError
-from streampipe.picture import Color, Format, Picture
-from streampipe.preprocess.color import from_rgb
-from streampipe.preprocess.cpu import render
-from streampipe.preprocess.geometry import place
+from streampipe.frame import Frame
+from streampipe.runtime.state import SourceState
 from streampipe.runtime.text import file_stem
 from streampipe.saving.annotations import AnnotatedFrame
-from streampipe.saving.drawing import draw_result
-from streampipe.saving.sink import Sink
-from streampipe.saving.surfaces import YuvSurface
-from streampipe.storage import files
+from streampipe.saving.encoding import Canvas, rate_of
+from streampipe.saving.muxing import FRAGMENT_FLAGS, FRAGMENTED, TICK, Muxed
+from streampipe.saving.rolling import Hour, later_name
+from streampipe.saving.sink import Sink, SinkContext
+from streampipe.storage.growing import GrowingFile
 
 ENCODER_OPTIONS = {"preset": "veryfast", "crf": "23", "g": "60", "bf": "0"}
-# Each half second is written out whole and needs no index at the end, so a killed process leaves a file that plays.
-_FRAGMENTED = "empty_moov+default_base_moof"
-_MUXER_OPTIONS = {"movflags": _FRAGMENTED, "frag_duration": "500000", "flush_packets": "1"}
-_TICK = Fraction(1, 90000)
-_COLOR_TAGS = {"bt601": 6, "bt709": 1}  # ITU-T H.273
-
-
-class _Muxed(list[bytes]):
-    """Where FFmpeg writes. It must not meet a full disk itself: after one failed write, the next crashes it."""
-
-    def write(self, data: bytes) -> int:
-        self.append(bytes(data))
-        return len(data)
+_LONGEST_STEP_BACK_S = 2.0  # An application's threads may save a little out of order.
+_LONGEST_GAP_S = 6 * 3600  # MP4 holds a frame's duration in 31 bits of ticks.
 
 
 class _Mp4Writer:
-    """It keeps its first frame's size and colour. Frames that differ from those go through RGB."""
-
-    def __init__(self, path: Path, first: AnnotatedFrame, interval_s: float) -> None:
-        form, (height, width) = first.frame.picture.whole().format, first.frame.size
-        plain = form.color.model == "yuv" and form.color.matrix in _COLOR_TAGS
-        color = (
-            Color("yuv", 255, form.color.matrix, form.color.full_range) if plain else Color("yuv", 255, "bt709", False)
-        )
-        self._format = Format(height + height % 2, width + width % 2, color, (1, 1, 1), (2, 2))
-        self._from_rgb = from_rgb(color)
-        self._first_s, self._last_tick, self._interval_s = first.frame.time_s, -1, interval_s
-        self._file, self._muxed = files.create(path), _Muxed()
+    def __init__(self, file: GrowingFile, first: Frame, state: SourceState) -> None:
+        self.file, self.state, self.last_s = file, state, first.time_s
+        self._canvas, self._hour, self._muxed = Canvas(first), Hour(), Muxed()
+        self._hour.is_over_at(first)
+        self._first_s, self._last_tick, self._interval_s = first.time_s, -1, state.interval_s
         self._frames = self._trailer_bytes = 0
         self._is_resumed = False
-        self._start_encoder(_MUXER_OPTIONS)
+        self._stream: Any = None
+        self._container: Any = None
+        self._start_encoder(FRAGMENTED)
 
-    def _resume(self) -> None:
-        """Add fragments to the finished file. The same settings give the same header, so the new one is left out."""
-        self._file = files.reopen(Path(self._file.name), self._trailer_bytes)
+    def has_room_for(self, frame: Frame) -> bool:
+        return not (self._hour.is_over_at(frame) or frame.time_s - self.last_s > _LONGEST_GAP_S or self.file.is_full)
+
+    def resume(self) -> bool:
+        """Add fragments to the finished file, unless it has gone.
+
+        The same settings give the same header, so the new one is left out.
+        """
+        if self._stream is not None:
+            return True
+        if not self.file.reopen(self._trailer_bytes):
+            return False
         self._trailer_bytes, self._is_resumed = 0, True
         going_on = {"avoid_negative_ts": "disabled", "fragment_index": str(self._frames + 1)}
-        self._start_encoder(_MUXER_OPTIONS | going_on | {"movflags": f"{_FRAGMENTED}+frag_discont+skip_trailer"})
+        self._start_encoder(FRAGMENTED | going_on | {"movflags": f"{FRAGMENT_FLAGS}+frag_discont+skip_trailer"})
         self._container.start_encoding()
         self._muxed.clear()
+        return True
 
     def _start_encoder(self, muxer_options: dict[str, str]) -> None:
-        color = self._format.color
-        self._container: Any = av.open(self._muxed, "w", format="mp4", options=muxer_options)
-        rate = Fraction(1 / self._interval_s).limit_denominator(1001)
-        self._stream: Any = self._container.add_stream("libx264", rate, ENCODER_OPTIONS, time_base=_TICK)
-        context = self._stream.codec_context
-        context.height, context.width, context.pix_fmt, context.time_base = (
-            self._format.height,
-            self._format.width,
-            "yuv420p",
-            _TICK,
-        )
-        context.colorspace, context.color_range = _COLOR_TAGS[color.matrix], 1 + color.full_range
-        context.thread_type = "FRAME"
+        self._container = av.open(self._muxed, "w", format="mp4", options=muxer_options)
+        rate = rate_of(self._interval_s)
+        self._stream = self._container.add_stream("libx264", rate, ENCODER_OPTIONS, time_base=TICK)
+        self._canvas.set_up(self._stream.codec_context)
+        self._stream.codec_context.thread_type = "FRAME"
 
     def add(self, annotated: AnnotatedFrame) -> None:
-        if self._container is None:
-            self._resume()
-        self._frames += 1
-        size = self._format.height, self._format.width
-        is_first_size = all(0 <= even - side <= 1 for even, side in zip(size, annotated.frame.size, strict=True))
-        view = place(annotated.frame.size, size, "stretch" if is_first_size else "letterbox")
-        frame = self._converted(annotated.frame.picture.whole(), view)
-        planes = [np.ndarray((p.height, p.width), np.uint8, p, strides=(p.line_size, 1)) for p in frame.planes]
-        draw_result(YuvSurface(planes, self._from_rgb), annotated.result, view)
-        self._last_tick = max(round((annotated.frame.time_s - self._first_s) / _TICK), self._last_tick + 1)
-        frame.pts, frame.time_base = self._last_tick, _TICK
-        self._encode(frame)
-
-    def _converted(self, picture: Picture, view: Any) -> Any:
-        form, color = self._format, self._format.color
-        if picture.format._replace(smooth_chroma=False) != form or picture.memory() is None:
-            matrix, levels = "ITU709" if color.matrix == "bt709" else "ITU601", "JPEG" if color.full_range else "MPEG"
-            rgb = av.VideoFrame.from_numpy_buffer(render(picture, view), "rgb24")
-            return rgb.reformat(format="yuv420p", dst_colorspace=matrix, dst_color_range=levels, threads=1)
-        frame: Any = av.VideoFrame(form.width, form.height, "yuv420p")
-        for target, plane in zip(frame.planes, picture.planes, strict=True):
-            np.ndarray(plane.shape, np.uint8, target, strides=(target.line_size, 1, 1))[:] = plane
-        return frame
+        self._frames, self.last_s = self._frames + 1, annotated.frame.time_s
+        self._last_tick = max(round((self.last_s - self._first_s) / TICK), self._last_tick + 1)
+        self._encode(self._canvas.drawn(annotated, self._last_tick))
 
     def _encode(self, frame: Any) -> None:
         for packet in self._stream.encode(frame):
@@ -109,15 +70,10 @@ class _Mp4Writer:
             self._container.mux(packet)
         if frame is None:
             self._container.close()
-        data, self._muxed[:] = b"".join(self._muxed), []
+        data = self._muxed.take()
         if frame is None and not self._is_resumed:  # The trailer indexes the fragments, and ends with its own size.
             self._trailer_bytes = int.from_bytes(data[-4:])
-        if data and not self._file.closed:
-            try:
-                files.append(self._file, data)
-            except OutputError:
-                self._file.close()  # What follows a hole would not play.
-                raise
+        self.file.append(data)
 
     def finish(self) -> None:
         if self._container is not None:
@@ -125,33 +81,56 @@ class _Mp4Writer:
                 self._encode(None)
             finally:
                 self._container = self._stream = None
-                self._file.close()
+                self.file.close()
 
 
 class VideoSink(Sink):
-    """``NAME.mp4`` for one source, ``NAME-SOURCE.mp4`` for several."""
+    """``NAME.mp4`` for one source, ``NAME-SOURCE.mp4`` for several. Later files have their time added to that."""
 
-    def __init__(self, path: Path, states: Callable[[], dict[str, Any]]) -> None:
-        self._path, self._states = path, states
+    def __init__(self, path: Path, context: SinkContext) -> None:
+        self._path, self._context = path, context
+        self._paths: dict[str, Path] = {}
         self._writers: dict[str, _Mp4Writer] = {}
-        self._open: dict[str, _Mp4Writer] = {}  # those with an encoder
+        self._open: dict[str, _Mp4Writer] = {}  # those with an encoder, which holds a lot of memory
+        self._has_written: set[str] = set()  # since the last ``tidy``
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> None:
         for annotated in annotated_frames:
-            if (source := annotated.frame.source) not in self._writers:
-                self._begin(source, annotated)
-            self._open[source] = self._writers[source]
-            self._writers[source].add(annotated)
+            frame = annotated.frame
+            writer = self._writers.get(frame.source)
+            if not (writer and writer.has_room_for(frame) and self._is_same_source(writer, frame) and writer.resume()):
+                writer = self._begin(frame)
+            self._open[frame.source] = writer
+            self._has_written.add(frame.source)
+            writer.add(annotated)
 
-    def _begin(self, source: str, first: AnnotatedFrame) -> None:
-        states = self._states()
-        # An open encoder holds a lot of memory. Files at full speed come one after another.
-        for name in list(self._open):
-            if states[name].is_finished or not (states[source].timed or states[name].timed):
+    def _is_same_source(self, writer: _Mp4Writer, frame: Frame) -> bool:
+        """One that is added again under its name begins its time anew."""
+        is_far_back = frame.timestamp is not None and frame.time_s < writer.last_s - _LONGEST_STEP_BACK_S
+        return frame.time_s > writer.last_s or (
+            writer.state is self._context.states()[frame.source] and not is_far_back
+        )
+
+    def _begin(self, first: Frame) -> _Mp4Writer:
+        states, source = self._context.states(), first.source
+        for name, writer in list(self._open.items()):  # Files at full speed come one after another.
+            if name == source or writer.state.is_finished or not (states[source].timed or writer.state.timed):
                 self._open.pop(name).finish()
-        path = self._path if len(states) == 1 else self._path.with_stem(f"{self._path.stem}-{file_stem(source)}")
-        self._writers[source] = _Mp4Writer(path, first, states[source].interval_s)
+        if source in self._paths:
+            path = later_name(self._paths[source], first)
+        else:
+            path = self._path if len(states) == 1 else self._path.with_stem(f"{self._path.stem}-{file_stem(source)}")
+            self._paths[source] = path
+        self._writers[source] = _Mp4Writer(GrowingFile(path, self._context.quota), first, states[source])
         self.files += 1
+        return self._writers[source]
+
+    def tidy(self) -> None:
+        for name, writer in list(self._open.items()):
+            is_down = writer.state.ever_connected and writer.state.live and not writer.state.connected
+            if name not in self._has_written and (writer.state.is_finished or is_down):
+                self._open.pop(name).finish()
+        self._has_written.clear()
 
     def finish(self) -> None:
         with contextlib.ExitStack() as finishing:

@@ -35,7 +35,8 @@ class SourceRegistry:
             for source in sources:
                 paced = context.options.realtime or bool(source.settings.loop)
                 state = SourceState(source.name, source.settings.priority, timed=paced, roi=source.settings.roi)
-                state.motion = float(source.settings.motion or 0)
+                state.keeps_still = context.options.records_motion and not source.settings.motion
+                state.motion = float(source.settings.motion or state.keeps_still)
                 self._sources[source.name] = source, state
                 context.meter.states.append(state)
                 source.attach(context, state)

@@ -180,6 +180,9 @@ class VideoFile(VideoSource):
             return [cls(shown(location), settings)] if is_file else []
         return []
 
+    def attach(self, context: SourceContext, state: SourceState) -> None:
+        state.open_video = self.open if context.options.record else None
+
     def open_contents(self, network: "Network") -> Any:
         from streampipe.decode.opening import download
         from streampipe.sources.pipes import readable

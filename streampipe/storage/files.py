@@ -49,15 +49,27 @@ def replace(path: Path, data: bytes | memoryview) -> None:
         draft.replace(path)
 
 
-def add(path: Path, data: bytes | memoryview) -> None:
+def new_folder(folder: Path) -> Path:
+    """Under the same rule as ``add``."""
+    with writing(folder):
+        for name in _names(folder):
+            with contextlib.suppress(FileExistsError):
+                name.mkdir(parents=True)
+                return name
+    raise AssertionError("names never run out")
+
+
+def add(path: Path, data: bytes | memoryview) -> Path:
     """Write a new file. If its name is taken, it becomes NAME-2, NAME-3 and so on."""
     with _draft(path, data) as draft:
         for name in _names(path):
             try:
-                return os.link(draft, name)  # Unlike a rename, this fails if the name is taken.
+                os.link(draft, name)  # Unlike a rename, this fails if the name is taken.
+                return name
             except OSError:
                 if not os.path.lexists(name):  # a file system without links, such as a memory card's
-                    return os.rename(draft, name)
+                    return draft.rename(name)
+    raise AssertionError("names never run out")
 
 
 def create(path: Path) -> BinaryIO:

@@ -60,7 +60,9 @@ def test_every_literal_that_editors_offer_is_accepted():
         (name, value) for name, kind in keywords.PipelineKeywords.__annotations__.items() for value in literals(kind)
     ]
     assert len(offered) > 40
-    assert [getattr(Options(**{name: value}), name) for name, value in offered] == [value for _, value in offered]
+    assert [getattr(Options(model=print, **{name: value}), name) for name, value in offered] == [
+        value for _, value in offered
+    ]
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import http.client
 import io
 import json
-import shutil
 import socket
 from urllib.parse import parse_qs, quote, urlsplit
 
@@ -13,20 +12,10 @@ from PIL import Image
 
 import streampipe
 from streampipe.saving.drawing import color_of
-from tests.support import error, needs_module, needs_program
+from tests.support import error, needs_module
 from tools.clips import numbered
 
 NAME = '</script><img src=x onerror="window.hacked=1"><b>"é\\\n'
-
-
-@pytest.fixture(scope="module")
-def browser():
-    needs_module("playwright")
-    needs_program("chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-quic"])
 
 
 def visit(browser, url, width=1280):

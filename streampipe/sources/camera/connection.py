@@ -19,6 +19,7 @@ from streampipe.sources.camera.intake import Intake, Received
 from streampipe.sources.camera.opening import Opener
 from streampipe.sources.camera.status import Ending, Status
 from streampipe.sources.camera.stream import LiveStream
+from streampipe.sources.camera.taping import CameraTape
 from streampipe.sources.camera.watchdog import Watchdog
 from streampipe.sources.context import SourceContext
 from streampipe.sources.video import VideoSource
@@ -122,6 +123,8 @@ class Camera:
         return None
 
     def _read(self, watchdog: Watchdog, stream: LiveStream) -> None:
+        if self._context.options.record and not self._state.tape:
+            self._state.tape = CameraTape(self._context.options.pre_roll)
         intake = Intake(stream, watchdog, self._context.meter, self._state, self._packets.offer)
         if isinstance(self._source.location, str):
             self._state.reader = stream.reader
@@ -151,3 +154,7 @@ class Camera:
             if decoding.failure:
                 self._end(watchdog, decoding.failure, is_error=True)
         self._feed.close()
+        if self._state.tape:
+            self._state.tape.has_ended = True
+            if self._state.removed and not self._state.delivered:  # No clip can be asked for.
+                self._state.tape.close()

@@ -215,4 +215,13 @@ class LiveDecoding:
             if on_beat and self._intake.stream.has_lag:
                 self._lag_s = self._lag.of(arrival_s, arrival.pts_s)
             picture, work = partial(decoder.picture, decoded), (decoded.started_s, decoded.work_s)
-            self._feed.offer(picture, received.info, arrival.pts_s, arrival_s, self._lag_s, work, arrival.captured_s)
+            self._feed.offer(
+                picture,
+                received.info,
+                arrival.pts_s,
+                arrival_s,
+                self._lag_s,
+                work,
+                arrival.captured_s,
+                received.taped_s,
+            )

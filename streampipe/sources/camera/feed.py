@@ -57,16 +57,19 @@ class LiveFeed:
         lag_s: float,
         work: tuple[float, float],
         captured_s: float | None = None,
+        taped_s: float | None = None,
     ) -> None:
         """``work`` is when decoding started and how long it took. The picture is made only if it is wanted.
 
-        ``captured_s`` is the camera's own word on the time of day.
+        ``captured_s`` is the camera's own word on the time of day, and ``taped_s`` the frame's place on its tape.
         """
         state, (started_s, work_s) = self.state, work
         # Where timestamps give no step, as after an outage, the clock does.
         self.timeline.interval_s = max(arrival_s - (self._last_arrival_s or arrival_s), self.rate.interval_s / 4)
         self._last_arrival_s = arrival_s
         time_s = self.timeline.place(pts_s)
+        if taped_s is not None:
+            state.tape.anchor(time_s, taped_s)
         if not state.shed_level:
             self.rate.follow(time_s)
         state.interval_s = max(self.rate.interval_s, 1 / self._fps if self._fps else 0)

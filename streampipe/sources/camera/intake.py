@@ -22,6 +22,7 @@ class Received(NamedTuple):
     preamble: bytes  # for a decoder that begins here
     is_counted: bool
     intake: "Intake"
+    taped_s: float | None = None  # its time on the source's tape, if there is one
 
 
 class Intake:
@@ -56,7 +57,9 @@ class Intake:
         is_lost = self._follows_gap(arrival, info) or arrival.after_loss
         loss = "stale" if self._overflowed else "corrupt" if is_lost else None
         preamble = self.stream.preamble() if info.key or self.stream.codec == "hevc" else b""
-        received = Received(arrival, info, serial, loss, preamble, is_counted, self)
+        tape = self._state.tape
+        taped_s = tape and tape.take_in(self.stream, arrival, info, is_lost)
+        received = Received(arrival, info, serial, loss, preamble, is_counted, self, taped_s)
         self._overflowed = not self._offer(received, packet.size + _OVERHEAD_BYTES)
         if self._overflowed:
             self._meter.drop(self._state, "stale", is_counted)

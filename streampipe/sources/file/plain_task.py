@@ -1,6 +1,7 @@
 """A task that reads the rest of a file the plain way, on a decoding thread."""
 
 import contextlib
+import math
 
 from streampipe.decode.container import Demuxer
 from streampipe.decode.pictures import UnreadableFrame
@@ -12,8 +13,10 @@ from streampipe.sources.file.plain import Loss, PlainDecoding, PlainFrame
 from streampipe.sources.file.planner import Planner
 from streampipe.sources.file.safety import why_plain
 from streampipe.sources.file.strategy import one_decoder
+from streampipe.sources.file.taping import taped
 from streampipe.sources.file.truncation import DAMAGED, check_end
 from streampipe.sources.file.workers import DecodeWorker
+from streampipe.sources.tape import Tape
 
 
 class _NeedsOneThread(Exception):
@@ -77,6 +80,9 @@ class PlainTask:
         if gop := next((gop for gop in planner.first_gops if gop.packets[0].info.key), None):
             video.note_keyframe(gop.packets[0].packet, gop.preamble)
         planner.first_gops = []
+        if self._job.context.options.record and not video.can_reopen:  # It is read ahead, so only bytes limit its tape.
+            self._job.state.tape = tape = Tape(math.inf)
+            planner.gops = taped(tape, planner)
         if is_predictable:
             planner.go_to_sure_point(self._next_index)
         return planner

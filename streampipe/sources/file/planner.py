@@ -43,7 +43,7 @@ class Planner:
 
     def numbered(self) -> Iterator[GopPlan]:
         """Raises ``Doubt`` at the first GOP that cannot be predicted, or at an end that is not as it should be."""
-        for gop in _decodable(self.gops):
+        for gop in decodable(self.gops):
             check_gop(gop, self.video, self._template)
             yield self._number(gop)
             if self.counter.is_over:
@@ -64,7 +64,7 @@ class Planner:
 
         ``gops`` then begins with a keyframe, without its leading frames, and ``counter`` stands before that keyframe.
         """
-        counter, kept, gops = copy.deepcopy(self.counter), list[Gop](), _decodable(self.gops)
+        counter, kept, gops = copy.deepcopy(self.counter), list[Gop](), decodable(self.gops)
         for gop in gops:
             kept.append(gop)
             try:
@@ -113,7 +113,7 @@ class Planner:
         return not all(coded.info.droppable for coded in gop.packets[needed:]) or (broken and not plan.packets)
 
 
-def _decodable(gops: Iterator[Gop]) -> Iterator[Gop]:
+def decodable(gops: Iterator[Gop]) -> Iterator[Gop]:
     """A recording may begin between keyframes. Those packets are left out once they are seen to give no frame."""
     first = list(islice(gops, 2))
     if len(first) == 2 and not first[0].packets[0].info.key and first[1].entry is EntryPoint.CLEAN:

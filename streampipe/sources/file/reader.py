@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 from collections import deque
+from pathlib import Path
 
 from streampipe.decode.container import Demuxer
 from streampipe.sources.base import ResolvedSource
@@ -21,6 +22,8 @@ def read_file(source: ResolvedSource, video: Demuxer, turn: Turn) -> None:
     """It closes the video, or has a task do so."""
     job, options = FileJob(source, video, turn), turn.context.options
     turn.state.expected = 0 if source.shard or options.start or options.end else video.stream.frames
+    if options.record and video.can_reopen and not isinstance(source.location, Path):
+        turn.state.open_video = video.open_again
     if not why_plain(video):
         with contextlib.closing(video):
             _PlannedReader(job, turn).read()

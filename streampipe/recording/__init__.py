@@ -1,0 +1,1 @@
+"""Event clips, copied from a source's own packets."""
