@@ -1,6 +1,6 @@
 """Runs streampipe for long, and badly treated. Each part fails if something grows, hangs or is miscounted.
 
-    python -m tools.soak cameras --minutes 30    RTSP cameras with every output, while things are killed, paused and filled
+    python -m tools.soak cameras --minutes 30    RTSP cameras with every output, through kills, pauses and a full disk
     python -m tools.soak cycles --count 1000     opening and closing, with a stop at a random moment
     python -m tools.soak damage --count 3000     truncated and altered files, under a cap on memory and time
 

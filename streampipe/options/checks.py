@@ -45,7 +45,7 @@ def whole(low: int, high: int) -> Check:
 
 
 def not_negative(name: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+    if isinstance(value, bool) or not isinstance(value, (int, float, numbers.Real)) or not 0 <= float(value) < math.inf:
         raise ConfigError(f"{name} must be a number, zero or above, not {value!r}")
     return float(value)
 

@@ -4,11 +4,12 @@ import math
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from streampipe.inference.result import Result
 from streampipe.recording.remuxing import Remuxer
-from streampipe.saving.lines import as_text, fields_of
+from streampipe.saving.lines import as_text, fields_of, place_of
 from streampipe.sources.tape import Tape, Taped
 from streampipe.storage.growing import GrowingFile
 from streampipe.storage.quota import Quota
@@ -22,9 +23,13 @@ class Line:
     """A delivered frame, without its picture."""
 
     at_s: float
-    place: dict[str, Any]
+    source: str
+    index: int
+    time_s: float
+    timestamp: datetime | None
     result: Result | None
     is_saved: bool = False  # The application has had its say.
+    path = None
 
 
 class Clip:
@@ -101,7 +106,7 @@ class Clip:
     def _record(self, line: Line) -> dict[str, Any]:
         assert self._remuxer is not None
         found = {"boxes": []} if line.result is None else fields_of(line.result)
-        return line.place | {"clip_s": round(max(line.at_s - self._remuxer.zero_s, 0), 6)} | found
+        return place_of(line) | {"clip_s": round(max(line.at_s - self._remuxer.zero_s, 0), 6)} | found
 
     def finish(self) -> None:
         try:

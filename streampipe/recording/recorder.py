@@ -22,7 +22,7 @@ from streampipe.storage import files
 from streampipe.storage.quota import Quota
 
 AFTER_S = 5.0
-_WRITE_EVERY_S = 0.3
+_WRITE_EVERY_S = 0.5  # With a fragment's 0.4 s, this is what a crash can lose.
 _KEPT_UNUSED_S = 30.0  # a finished source's packets and results
 _MOST_KEPT_UNUSED = 32
 

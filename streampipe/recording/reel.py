@@ -14,7 +14,6 @@ from streampipe.recording.remuxing import suffix_for
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.text import file_stem
-from streampipe.saving.lines import place_of
 from streampipe.saving.rolling import moment_of
 from streampipe.sources.file.taping import FileTape
 from streampipe.sources.tape import SLACK_S, Tape
@@ -53,7 +52,7 @@ class Reel:
         return tape.time_of(frame.time_s) if tape else frame.time_s
 
     def note(self, frame: Frame, result: Result | None, *, begins_batch: bool) -> None:
-        line = Line(self._time_of(frame), place_of(frame), result)
+        line = Line(self._time_of(frame), frame.source, frame.index, frame.time_s, frame.timestamp, result)
         with self._lock:
             self._lines.append(line)
             self._batch_s = line.at_s if begins_batch else self._batch_s
@@ -65,7 +64,7 @@ class Reel:
 
     def note_saved(self, frame: Frame, result: Result) -> None:
         with self._lock:
-            if line := next((line for line in reversed(self._lines) if line.place["index"] == frame.index), None):
+            if line := next((line for line in reversed(self._lines) if line.index == frame.index), None):
                 line.result, line.is_saved = result, True
 
     def request(self, frame: Frame, before_s: float, after_s: float) -> Path:

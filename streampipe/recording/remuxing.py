@@ -96,7 +96,7 @@ class Remuxer:
             self._mux(*each)
 
     def _mux(self, taped: Taped, data: bytes) -> None:
-        packet, tick = new_packet(data), self._tick(taped)
+        packet, tick = av.Packet(data), self._tick(taped)
         dts = max(heapq.heappushpop(self._waiting, tick), self._dts + 1)
         self._dts, self._step = dts, min(dts - self._dts, round(1 / TICK))
         packet.stream, packet.time_base, packet.is_keyframe = self._stream, TICK, taped.info.key

@@ -8,7 +8,6 @@ from typing import Any, TextIO
 
 import numpy as np
 
-from streampipe.frame import Frame
 from streampipe.inference.result import Result
 from streampipe.saving.annotations import AnnotatedFrame
 from streampipe.saving.rolling import Hour, later_name
@@ -35,7 +34,8 @@ def _rounded(numbers: Any, digits: Any) -> Any:
     return numbers.tolist() if np.isfinite(numbers).all() else plain(numbers)
 
 
-def place_of(frame: Frame) -> dict[str, Any]:
+def place_of(frame: Any) -> dict[str, Any]:
+    """Of a ``Frame``, or of what a clip keeps of one."""
     return {
         "source": frame.source,
         **({"path": str(frame.path)} if frame.path else {}),

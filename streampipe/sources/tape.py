@@ -119,6 +119,8 @@ class Tape:
     def time_of(self, time_s: float) -> float:
         if not (anchors := self._anchors):
             return time_s
+        if time_s >= anchors[-1][0]:
+            return time_s + anchors[-1][1]
         return time_s + anchors[max(bisect.bisect(anchors, (time_s, math.inf)) - 1, 0)][1]
 
     def now_s(self, clock_s: float) -> float:

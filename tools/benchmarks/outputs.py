@@ -19,17 +19,18 @@ from tools.benchmarks.timing import header, row
 from tools.cameras import CameraServer
 from tools.clips import BITS
 
-WARM_UP_S, ROUNDS = 3, 7
+WARM_UP_S, ROUNDS = 3, 4
+RING_FULL_S = 32  # Until then, each packet that is kept takes fresh memory.
 BOXES = streampipe.Result(boxes=[(150 * i, 300, 150 * i + 120, 600) for i in range(10)], labels=["person"] * 10)
 
 
 def cpu_ms_a_frame(url, seconds, folder=None):
-    with streampipe.Pipeline(url, record=folder, duration=WARM_UP_S + seconds) as pipe:
+    with streampipe.Pipeline(url, record=folder, duration=RING_FULL_S + seconds) as pipe:
         began = None
         for count, batch in enumerate(pipe):
             if folder:
                 pipe.record(batch.frames[0])
-            if began is None and batch.frames[0].time_s > WARM_UP_S / 2:
+            if began is None and batch.frames[0].time_s > RING_FULL_S:
                 began = time.process_time(), count
         return 1000 * (time.process_time() - began[0]) / (count - began[1])
 
