@@ -65,7 +65,10 @@ class Frame:
         points, scores = divmod(boxes.shape[-1], 2)
         scale = [columns.scale, rows.scale] * points + [1.0] * scores
         origin = [columns.origin, rows.origin] * points + [0.0] * scores
-        return boxes * boxes.new_tensor(scale) + boxes.new_tensor(origin) if is_tensor else boxes * scale + origin
+        moved = boxes * boxes.new_tensor(scale) + boxes.new_tensor(origin) if is_tensor else boxes * scale + origin
+        if points == 2 and (rows.flip or columns.flip):  # Mirroring swaps a box's edges.
+            return moved[..., [2 * columns.flip, 1 + 2 * rows.flip, 2 - 2 * columns.flip, 3 - 2 * rows.flip]]
+        return moved
 
     def known_placement(self) -> Placement:
         if isinstance(self.placement, str):
@@ -81,6 +84,7 @@ class Batch:
     tensor: "torch.Tensor"  # the caller's to keep and to change
     frames: list[Frame]
     results: "list[Result] | None" = None  # one for each frame, if the pipeline has a model
+    clips: list[list[Frame]] | None = None  # with ``clip``: each row's frames, of which ``frames`` has the last
 
     def __len__(self) -> int:
         return len(self.frames)
@@ -93,9 +97,8 @@ class Batch:
         """With these of its frames."""
         if len(rows) == len(self):
             return self
-        return Batch(
-            self.tensor[rows], [self.frames[i] for i in rows], self.results and [self.results[i] for i in rows]
-        )
+        results, clips = (values and [values[i] for i in rows] for values in (self.results, self.clips))
+        return Batch(self.tensor[rows], [self.frames[i] for i in rows], results, clips)  # type: ignore[arg-type]
 
     def crops(self, boxes: Any = None, size: Any = 224, **options: Any) -> "Batch":
         """A batch with a row for each box, in order, cut from the full-size pictures.

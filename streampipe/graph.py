@@ -13,6 +13,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from streampipe.batch.batcher import Batcher
+from streampipe.batch.clip_tensors import ClipPreprocessor
+from streampipe.batch.clips import ClipShape
 from streampipe.batch.lazy import LazyPreprocessor
 from streampipe.budgets.limits import Limits
 from streampipe.budgets.meter import Meter
@@ -28,7 +30,8 @@ from streampipe.inference.threads import limit_torch_threads
 from streampipe.motion.gate import StillDropper, load_gate
 from streampipe.motion.luma import LumaMaker
 from streampipe.options.pipeline import Options
-from streampipe.preprocess.devices import make_preprocessor
+from streampipe.preprocess.cpu import compile_planning
+from streampipe.preprocess.devices import make_preprocessor, pins
 from streampipe.recording.recorder import ClipRecorder
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
@@ -57,7 +60,14 @@ _SPANS_WORTH_A_FLUSH = 256
 
 class Graph:
     def __init__(
-        self, options: Options, supervisor: Supervisor, clock: Clock, finder: "Finder | None", *, has_motion: bool
+        self,
+        options: Options,
+        supervisor: Supervisor,
+        clock: Clock,
+        finder: "Finder | None",
+        *,
+        has_motion: bool,
+        has_photos: bool,
     ) -> None:
         self.options, self.supervisor, self.clock = options, supervisor, clock
         self.cores = cores = options.workers or usable_cores()
@@ -71,10 +81,21 @@ class Graph:
 
         self.preprocessor = preprocessor = make_preprocessor(options, self.meter)
         self._preprocess_workers = math.ceil(cores * preprocessor.workers_per_core)
+        if preprocessor.device.type == "cpu" and (has_photos or preprocessor.fitter.is_random):
+            preprocessor.fitter.plans_singly = True
+            compile_planning(preprocessor.fitter.dtype)
         carries = options.detect_every != 1
         is_lazy = finder is not None and (carries or has_motion or bool(options.tiles))
-        for_batches = LazyPreprocessor(preprocessor) if is_lazy else preprocessor
+        self._for_batches = for_batches = LazyPreprocessor(preprocessor) if is_lazy else preprocessor
+        clip_shape = ClipShape(options.clip, options.clip_hop or options.clip) if options.clip else None
+        if clip_shape:
+            self.policy.limits.hop = clip_shape.hop
+            overlaps = clip_shape.hop < clip_shape.length
+            self._for_batches = for_batches = ClipPreprocessor(
+                preprocessor, overlaps=overlaps, pinned=pins(options, preprocessor.device)
+            )
         self.batcher = supervisor.watch(Batcher(for_batches, self.policy, options.batch_size, self._preprocess_workers))
+        self.batcher.clip_shape = clip_shape
         stage = FreeRunningStage if options.detect_every == "auto" else ModelStage
         self.model = supervisor.watch(stage(self.batcher, finder, self.policy)) if finder else None
         if not finder:
@@ -84,13 +105,14 @@ class Graph:
         if has_motion or options.detect_every == "auto":
             load_gate()
 
-        decoders = make_decoders(options, clock, cores, preprocessor.device if preprocessor.takes_gpu_frames else None)
+        decoders = make_decoders(options, clock, cores, preprocessor)
         self.cache = Cache(options, options.cache, preprocessor.fitter) if options.cache else None
         filters: list[FrameFilter] = [preprocessor.accept, *([self.cache.keep] if self.cache else [])]
         filters.append(LumaMaker(preprocessor.fitter, for_all=carries, is_expected=carries or has_motion))
-        self.sources = SourceRegistry(
-            SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
-        )
+        context = SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
+        if not (options.output or options.serve or options.cache or options.clip or is_lazy or has_motion):
+            context.reduction_for = preprocessor.fitter.reduction_for
+        self.sources = SourceRegistry(context)
 
         quota, self._overlays = Quota(options.output_gb), Overlays()
         self.saver = Saver(options, self.policy, cores, supervisor, quota)
@@ -140,6 +162,7 @@ class Graph:
         self.meter.ended_s = self.clock.now()
         self.meter.stop_counting()
         self.preprocessor.free_memory()
+        self._for_batches.free_memory()
         if self.cache:
             self.cache.close()
 
@@ -200,6 +223,7 @@ class Graph:
 
     def report(self, *, brief: bool = False) -> dict[str, Any]:
         sections = {"machine": machine.summary(self.cores), "options": self.options.describe()}
+        sections |= self.preprocessor.fallbacks.describe()
         sections |= self.preprocessor.describe() | ({"saves": self.saver.counts()} if self.saver.sinks else {})
         return snapshot(self.recorder, self.policy, sections, brief=brief)
 

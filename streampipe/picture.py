@@ -47,6 +47,7 @@ class Format(NamedTuple):
     smooth_chroma: bool = False  # libjpeg interpolates chroma; FFmpeg and OpenCV repeat it
     orientation: Orientation = Orientation()
     pixel_aspect: float = 1.0
+    reduction: int = 1  # Each sample stands for so many pixels each way, as in a JPEG that was decoded small.
 
     @property
     def components(self) -> int:
@@ -66,8 +67,8 @@ class Format(NamedTuple):
     @property
     def size(self) -> tuple[int, int]:
         """Height and width as displayed."""
-        width = max(1, round(self.width * self.pixel_aspect))
-        return (width, self.height) if self.orientation.transpose else (self.height, width)
+        height, width = self.height * self.reduction, max(1, round(self.width * self.pixel_aspect)) * self.reduction
+        return (width, height) if self.orientation.transpose else (height, width)
 
 
 class Picture:
@@ -75,6 +76,7 @@ class Picture:
 
     __slots__ = "_planes", "decode_again", "format", "nbytes", "path"
     fitted: "Picture | None" = None  # what the tensor shows of it, already resized, where a cache has that
+    reduced: "Picture | None" = None  # all of it, with no more pixels than the tensor needs
 
     def __init__(self, planes: tuple[Any, ...], form: Format) -> None:
         self._planes, self.format = planes, form
@@ -106,13 +108,13 @@ class Picture:
 class DeferredPicture(Picture):
     """A picture whose full-size planes are fetched only if someone asks for them."""
 
-    __slots__ = "_fetch", "fitted"
+    __slots__ = "_fetch", "fitted", "reduced"
 
     def __init__(
         self, form: Format, fetch: Callable[[], Picture], path: Path | None, fitted: Picture | None = None
     ) -> None:
         super().__init__((), form)
-        self._fetch, self.path, self.fitted = fetch, path, fitted
+        self._fetch, self.path, self.fitted, self.reduced = fetch, path, fitted, None
         self.nbytes = fitted.nbytes if fitted else 0
 
     def whole(self) -> Picture:

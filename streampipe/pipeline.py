@@ -23,6 +23,7 @@ from streampipe.runtime.clock import Clock
 from streampipe.runtime.events import Event
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.supervisor import Phase, Supervisor
+from streampipe.sources.images import ImageSource
 from streampipe.sources.resolve import resolve
 from streampipe.sources.video import VideoSource
 
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from streampipe.graph import Graph
     from streampipe.inference.finder import Finder
     from streampipe.saving.overlays import Draw
+
+_MANY_PHOTOS = 64  # Past this, planning in compiled code is worth loading it.
 
 
 def _is_in_event_loop() -> bool:
@@ -106,7 +109,12 @@ class Pipeline:
 
                 finder = None if self.options.model is None else self._load_model()
                 has_motion = self.options.records_motion or any(each.settings.motion for each in self._first_sources)
-                graph = Graph(self.options, self._supervisor, self._clock, finder, has_motion=has_motion)
+                has_photos = (
+                    sum(len(each.files) for each in self._first_sources if isinstance(each, ImageSource)) > _MANY_PHOTOS
+                )
+                graph = Graph(
+                    self.options, self._supervisor, self._clock, finder, has_motion=has_motion, has_photos=has_photos
+                )
                 graph.sources.add(self._first_sources)
                 self._loaded = self._supervisor.graph = graph
             return self._loaded

@@ -9,6 +9,7 @@ from functools import partial
 from itertools import pairwise
 from typing import TypeVar
 
+from streampipe.batch.clips import ClipShape
 from streampipe.batch.making import make_batch
 from streampipe.batch.queues import FrameQueue
 from streampipe.budgets.policy import BudgetPolicy
@@ -53,6 +54,7 @@ class Batcher:
 
     def __init__(self, preprocessor: Preprocessor, policy: BudgetPolicy, batch_size: int, workers: int = 1) -> None:
         self.deadline_s = math.inf
+        self.clip_shape: ClipShape | None = None
         self.is_still: Callable[[Item], bool] = lambda _: False  # It is asked about each source's frames in order.
         self._preprocessor, self._policy, self._batch_size = preprocessor, policy, batch_size
         self._meter, self._clock = policy.meter, policy.meter.clock
@@ -69,6 +71,7 @@ class Batcher:
 
     def add(self, make: Callable[..., QueueT]) -> QueueT:
         queue = make(self._lock, self._wake, self._policy)
+        queue.clip_shape = self.clip_shape
         with self._lock:
             self._queues.append(queue)
             self.has_live |= queue.live
@@ -243,7 +246,7 @@ class Batcher:
             return None
         while item := queue.peek(now_s):
             if item.state.removed:
-                self._meter.drop(item.state, "stopped")
+                self._meter.drop(item.state, "stopped", item.frames)
             elif not queue.live and item.origin_s > now_s:
                 self._wake_at_s = min(self._wake_at_s, item.origin_s)
                 return None

@@ -16,6 +16,7 @@ class LazyBatch(Batch):
 
     def __init__(self, preprocessor: Preprocessor, items: list[Item], frames: list[Frame]) -> None:
         self._preprocessor, self._items, self.frames, self.results = preprocessor, items, frames, None
+        self.clips = None
         self._tensor: torch.Tensor | None = None
 
     @property
@@ -57,7 +58,7 @@ class LazyBuffer(BatchBuffer):
         self.preprocessor = preprocessor
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        self.placements[slot] = self.preprocessor.fitter.fit(item.picture.format, item.state.roi).placement
+        self.placements[slot] = self.preprocessor.fitter.fit_of(item).placement
         return lambda: None
 
 

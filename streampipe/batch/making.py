@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
+from streampipe.batch.clip_tensors import ClipBuffer
 from streampipe.batch.lazy import LazyBatch, LazyBuffer
 from streampipe.errors import ConfigError
 from streampipe.frame import Batch, Frame
 from streampipe.picture import Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
+from streampipe.preprocess.geometry import Placement
 from streampipe.runtime.state import Item, SourceState
 
 _NO_SOURCE = SourceState("image")
@@ -17,19 +19,22 @@ def _timestamp(item: Item) -> datetime | None:
     return None if item.captured_s is None else datetime.fromtimestamp(item.captured_s, UTC)
 
 
+def _frame(item: Item, age_s: float, placement: Placement | str) -> Frame:
+    return Frame(item.state.name, item.index, item.time_s, age_s * 1000, item.picture, placement, _timestamp(item))
+
+
 def make_batch(buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s: list[float]) -> Batch:
-    frames = [
-        Frame(
-            item.state.name,
-            item.index,
-            item.time_s,
-            age_s * 1000,
-            item.picture,
-            buffer.placements[slot],
-            _timestamp(item),
-        )
-        for slot, item, age_s in zip(slots, items, ages_s, strict=True)
-    ]
+    rows = list(zip(slots, items, ages_s, strict=True))
+    if isinstance(buffer, ClipBuffer):
+        clips = [
+            [
+                _frame(frame, age_s + (item.time_s - frame.time_s) * item.state.timed, placement)
+                for frame, placement in zip(item.clip, buffer.frame_placements[slot], strict=True)
+            ]
+            for slot, item, age_s in rows
+        ]
+        return Batch(buffer.tensor(slots), [clip[-1] for clip in clips], clips=clips)
+    frames = [_frame(item, age_s, buffer.placements[slot]) for slot, item, age_s in rows]
     if isinstance(buffer, LazyBuffer):
         return LazyBatch(buffer.preprocessor, items, frames)
     return Batch(buffer.tensor(slots), frames)

@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 
+from streampipe.batch.clips import ClipMaker, ClipShape
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.state import Item, SourceState
@@ -25,6 +26,7 @@ class FrameQueue:
     def __init__(self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy) -> None:
         self._lock, self._wake, self._policy = lock, wake, policy
         self._closed = self._aborted = False
+        self.clip_shape: ClipShape | None = None  # If it is set, what leaves the queue is clips.
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -96,9 +98,11 @@ class FileQueue(FrameQueue):
         self._count = 0
         self._read_aheads: list[ReadAhead] = []
         self._emptied = threading.Condition(lock)
+        self._clips: deque[Item] = deque()
+        self._clip_maker: ClipMaker | None = None
 
     def __len__(self) -> int:
-        return self._count
+        return self._count + len(self._clips)
 
     @property
     def pressing(self) -> bool:
@@ -106,7 +110,7 @@ class FileQueue(FrameQueue):
 
     @property
     def finished(self) -> bool:
-        return self._closed and not self._tasks
+        return self._closed and not self._tasks and not self._clips and not self._clip_maker
 
     def new_read_ahead(self) -> ReadAhead:
         with self._lock:
@@ -172,9 +176,8 @@ class FileQueue(FrameQueue):
                 self._emptied.wait()
 
     def peek(self, now_s: float) -> Item | None:
-        if not self._tasks or not self._tasks[0].items:
+        if (item := self._next_clip(self.clip_shape, now_s) if self.clip_shape else self._next_frame()) is None:
             return None
-        item = self._tasks[0].items[0]
         if self.paced:
             if self.epoch_s is None:
                 self.epoch_s = now_s - item.time_s
@@ -182,7 +185,28 @@ class FileQueue(FrameQueue):
             item.ready_s = max(item.ready_s, item.origin_s)
         return item
 
+    def _next_frame(self) -> Item | None:
+        return self._tasks[0].items[0] if self._tasks and self._tasks[0].items else None
+
+    def _next_clip(self, shape: ClipShape, now_s: float) -> Item | None:
+        while not self._clips:
+            frame, maker = self._next_frame(), self._clip_maker
+            if maker and (frame.state is not maker.state if frame else self._closed and not self._tasks):
+                maker.end()
+                maker = self._clip_maker = None
+            if frame is None:
+                return None
+            if self.paced and self.epoch_s is None:
+                self.epoch_s = now_s - frame.time_s
+            self._clip_maker = maker = maker or ClipMaker(frame.state, shape, self._policy.meter)
+            self._pop_frame()
+            self._clips += maker.add(frame)
+        return self._clips[0]
+
     def pop(self) -> None:
+        self._clips.popleft() if self.clip_shape else self._pop_frame()
+
+    def _pop_frame(self) -> None:
         task_frames = self._tasks[0]
         read_ahead = task_frames.read_ahead
         read_ahead.nbytes -= task_frames.items.popleft().nbytes
@@ -197,7 +221,8 @@ class FileQueue(FrameQueue):
         with self._lock:
             self._aborted = self._closed = True
             self._tasks.clear()
-            self._count = 0
+            self._clips.clear()
+            self._count, self._clip_maker = 0, None
             for read_ahead in self._read_aheads:
                 read_ahead.release()
             self._emptied.notify()
@@ -226,9 +251,16 @@ class LatestQueue(FrameQueue):
         super().__init__(lock, wake, policy)
         self.state, self._grace = state, grace
         self._items: deque[Item] = deque()
+        self._clip_maker: ClipMaker | None = None
 
     def __len__(self) -> int:
         return len(self._items)
+
+    def close(self) -> None:
+        with self._lock:
+            if self._clip_maker:
+                self._clip_maker.end()
+        super().close()
 
     @property
     def finished(self) -> bool:
@@ -238,6 +270,11 @@ class LatestQueue(FrameQueue):
         with self._lock:
             if self._closed or self.state.removed:
                 raise Aborted
+            if self.clip_shape:
+                maker = self._clip_maker = self._clip_maker or ClipMaker(
+                    self.state, self.clip_shape, self._policy.meter
+                )
+                items = [clip for item in items for clip in maker.add(item)]
             self._items += items
             self._trim(self._policy.meter.clock.now(), self._policy.limits.batch_size)
             self._wake()
@@ -258,8 +295,7 @@ class LatestQueue(FrameQueue):
 
     def _trim(self, now_s: float, keep: int) -> None:
         while len(self._items) > keep and not self._worth_keeping(self._items[0], now_s):
-            self._items.popleft()
-            self._policy.meter.drop(self.state, "stale")
+            self._policy.meter.drop(self.state, "stale", self._items.popleft().frames)
 
     def _worth_keeping(self, item: Item, now_s: float) -> bool:
         total = self._policy.limits.explicit.get("total")

@@ -11,7 +11,7 @@ from streampipe.errors import ConfigError, bad_choice
 from streampipe.runtime.state import SourceState
 
 STAGES = ("decode", "preprocess", "batch", "transfer", "model", "consumer", "save", "total")
-NO_LOSS = ("sampled", "still", "stopped")  # the reasons for dropped frames that nobody wanted
+NO_LOSS = ("sampled", "still", "unclipped", "stopped")  # the reasons for dropped frames that nobody wanted
 STAGES_WITHOUT_MODEL = tuple(stage for stage in STAGES if stage != "model")  # Users may then time a ``model`` step.
 ACTIONS = ("warn", "drop", "degrade", "fail")
 
@@ -90,6 +90,7 @@ class Limits:
         self.stages = STAGES if model_workers else STAGES_WITHOUT_MODEL
         self.model_s = 0.0  # what a frame must keep in hand for the model, to meet its total budget
         self.grid_frames, self.grid_s = 1, 0.0  # what one saved grid may span
+        self.hop = 1  # frames from one clip to the next
         self.sharing = 1  # the sources that fill batches together
         for stage, budget in explicit.items():
             self.set(stage, budget)
@@ -104,7 +105,7 @@ class Limits:
             return _NONE
         if stage == "save":
             return Limit(max(max(self.batch_size, self.grid_frames) * state.interval_s, self.grid_s), "warn")
-        return Limit(self._intervals(stage) * state.interval_s, "warn")
+        return Limit(self._intervals(stage) * state.interval_s * (1 if stage == "decode" else self.hop), "warn")
 
     def _intervals(self, stage: str) -> float:
         if stage == "total":

@@ -59,7 +59,7 @@ class Meter:
             if not self._counting:
                 raise Aborted
             for item, age_s in zip(items, ages_s, strict=True):
-                item.state.delivered += 1
+                item.state.delivered += item.frames
                 self._store.record_delivery(item, age_s, now_s)
 
     def stop_counting(self) -> None:

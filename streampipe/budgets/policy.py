@@ -49,7 +49,7 @@ class BudgetPolicy:
         item.ready_s = started_s + work_s
         if self.observe(stage, item.state, item.index, started_s, wait_s, work_s, shared_by):
             return True
-        self.meter.drop(item.state, "budget")
+        self.meter.drop(item.state, "budget", item.frames)
         return False
 
     def judge_total(self, item: Item, now_s: float) -> bool:
@@ -60,7 +60,7 @@ class BudgetPolicy:
         wait_s = age_s - work_s if age_s > work_s else 0.0
         if self.observe("total", item.state, item.index, now_s - work_s, wait_s, work_s, 1, item.upstream_s):
             return True
-        self.meter.drop(item.state, "budget")
+        self.meter.drop(item.state, "budget", item.frames)
         return False
 
     def observe(

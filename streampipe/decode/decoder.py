@@ -12,6 +12,7 @@ from streampipe.decode.pictures import PictureMaker
 from streampipe.errors import ConfigError
 from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
+from streampipe.preprocess.buffers import Preprocessor
 from streampipe.runtime.clock import Clock
 
 # Others may give other pixels than on one thread, as Theora does.
@@ -172,12 +173,11 @@ class DecoderFactory:
         return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict)
 
 
-def make_decoders(options: Options, clock: Clock, cores: int, gpu: Any | None) -> DecoderFactory:
-    """``gpu`` is the torch device whose preprocessor can take frames that never leave the card, if there is one."""
-    if options.decoder != "cpu" and gpu is not None and options.cache is None:
+def make_decoders(options: Options, clock: Clock, cores: int, preprocessor: Preprocessor) -> DecoderFactory:
+    if options.decoder != "cpu" and preprocessor.takes_gpu_frames and options.cache is None:
         from streampipe.decode.nvdec import GpuDecoderFactory
 
-        return GpuDecoderFactory(options, clock, cores, gpu)
+        return GpuDecoderFactory(options, clock, cores, preprocessor.device)
     if options.decoder == "nvdec":
         raise ConfigError("decoder 'nvdec' needs device='cuda', no cache, and no transform that cannot be folded whole")
     return DecoderFactory(options, clock, cores)

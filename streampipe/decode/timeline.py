@@ -19,17 +19,21 @@ class Timeline:
         self.interval_s = interval_s
         self.last_s: float | None = None
         self._longest_s = _JOIN_S if has_joins else math.inf
-        self._offset_s: float | None = None
+        self.offset_s: float | None = None  # from a timestamp to its time
         self._last_pts_s = 0.0
         self._reached_s = 0.0  # as ``last_s``, but without the half-frame moves, so that they do not add up
 
     def restart(self) -> None:
         """The next timestamp has nothing to do with the last."""
-        self._offset_s = None
+        self.offset_s = None
+
+    def jump(self, pts_s: float, offset_s: float) -> None:
+        """The next timestamp is this one, from another part of the file, where ``offset_s`` is known."""
+        self.last_s, self._reached_s, self._last_pts_s, self.offset_s = None, 0.0, pts_s, offset_s
 
     def step_to(self, pts_s: float | None) -> float | None:
         """How far this timestamp is past the last; None if the two have nothing to do with each other."""
-        if pts_s is None or self._offset_s is None:
+        if pts_s is None or self.offset_s is None:
             return None
         step_s = pts_s - self._last_pts_s
         return step_s if -_MUDDLE_S < step_s <= self._longest_s else None
@@ -38,9 +42,9 @@ class Timeline:
         time_s = 0.0 if self.last_s is None else self._reached_s + self.interval_s
         if pts_s is not None:
             step_s, self._last_pts_s = self.step_to(pts_s), pts_s
-            if step_s is None or self._offset_s is None:
-                self._offset_s = time_s - pts_s
-            time_s = pts_s + self._offset_s
+            if step_s is None or self.offset_s is None:
+                self.offset_s = time_s - pts_s
+            time_s = pts_s + self.offset_s
         self._reached_s = max(self._reached_s, time_s)
         self.last_s = time_s if self.last_s is None or time_s > self.last_s else self.last_s + self.interval_s / 2
         return self.last_s

@@ -46,7 +46,7 @@ class Finder:
 
     def warm_up(self) -> None:
         """A model's first call is far slower than the rest. It also shows at once whether its output is understood."""
-        if self.model.warms_up and self.model.warm_up_s is None:
+        if self.model.warms_up and self.model.warm_up_s is None and not self._options.clip:
             size = (self._options.tiles,) * 2 if self._options.tiles else (1080, 1920)
             pictures = [from_array(np.zeros((*size, 3), np.uint8))] * self._options.batch_size
             batch = preprocess_now(make_preprocessor(self._options, None), pictures, itertools.count())

@@ -96,6 +96,9 @@ def is_in_picture_pixels(found: Any, frame: Frame) -> bool:
 
 def _unplaced(masks: Masks, placement: Placement, size: tuple[int, int]) -> Masks:
     """Masks that cover the tensor, at any resolution, as masks of the picture."""
+    if placement.rows.flip or placement.columns.flip:
+        flips = [slice(None, None, -1 if axis.flip else 1) for axis in placement]
+        masks, placement = Masks.of(masks.size, masks.whole()[:, flips[0], flips[1]]), placement.unmirrored()
     rows, columns = placement
     scale = columns.scale * columns.side / masks.size[1], rows.scale * rows.side / masks.size[0]
     return masks.moved(scale, (columns.origin, rows.origin), (size[0], size[1]), placement.window)

@@ -242,5 +242,5 @@ class ModelStage:
         with self._lock:
             is_stale = self._pacing.is_stale(asked_s - item.ready_s, state.interval_s)
         is_stale = is_stale and self._batcher.has_newer(state)
-        self._meter.drop(state, "stale", is_stale)
+        self._meter.drop(state, "stale", is_stale * item.frames)
         return not is_stale

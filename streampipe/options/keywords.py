@@ -82,6 +82,12 @@ class DatasetKeywords(TensorKeywords, total=False):
     """The cores to use. By default, all that the process may."""
     fps: float | None
     """At most this many frames per second of video."""
+    tolerance_s: float
+    """With fps, how far a chosen frame may move if that makes it cheaper to decode."""
+    clip: int | None
+    """Make each row a clip of this many frames."""
+    clip_hop: int | None
+    """Frames from one clip's start to the next one's. By default, clip."""
     start: float
     """Begin at this video time, in seconds."""
     end: float | None

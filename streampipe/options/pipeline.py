@@ -136,6 +136,17 @@ class Options(TensorOptions):
         _CHOOSING | Tag.CAPACITY | Tag.PROBE,
         Flag(float),
     )
+    tolerance_s: float = option(
+        0.0,
+        checks.not_negative,
+        "With fps, how far a chosen frame may move if that makes it cheaper to decode.",
+        _CHOOSING,
+        Flag(float, "SECONDS"),
+    )
+    clip: int | None = option(None, whole(1, 1024), "Make each row a clip of this many frames.", Tag.RUN, Flag(int))
+    clip_hop: int | None = option(
+        None, whole(1, 10**9), "Frames from one clip's start to the next one's. By default, clip.", Tag.RUN, Flag(int)
+    )
     realtime: bool = option(False, boolean, "Pace files on the clock.", _PLAYING | Tag.PROBE, Flag(bool))
     loop: bool = option(False, boolean, "Play files as endless cameras.", _PLAYING, Flag(bool))
     live: bool | None = option(
@@ -229,13 +240,25 @@ class Options(TensorOptions):
                     raise ConfigError(f"{name} needs a model")
             if "model" in self.budgets:
                 check_after_delivery("model", self.budgets["model"])
+        self._check_clips()
         if self.auto_record and not self.record:
             raise ConfigError("auto_record needs a folder: give record")
         if self.detect_every == "auto" and "model" in self.budgets and self.budgets["model"].action == "drop":
             raise ConfigError("with detect_every=auto no frame waits for the model, so its budget cannot drop")
         if self.size and not self.transform:  # Otherwise the first picture tells.
             channels = 1 if self.channels in ("grey", "stored") else 3
-            check_batch_bytes(self.batch_size, channels * math.prod(self.size) * SAMPLE_BYTES[self.dtype])
+            check_batch_bytes(
+                self.batch_size * (self.clip or 1), channels * math.prod(self.size) * SAMPLE_BYTES[self.dtype]
+            )
+
+    def _check_clips(self) -> None:
+        if self.clip_hop and not self.clip:
+            raise ConfigError("clip_hop needs clip")
+        for name in ("tolerance_s", "motion", "detect_every", "tiles") if self.clip else ():
+            if getattr(self, name) != definitions(self)[name].default:
+                raise ConfigError(f"{name} cannot be used with clip, whose frames must be whole and evenly spaced")
+        if self.clip and any(budget.action == "degrade" for budget in self.budgets.values()):
+            raise ConfigError("a degrade budget cannot be used with clip, whose frames must be evenly spaced; use drop")
 
     @property
     def records_motion(self) -> bool:

@@ -11,11 +11,15 @@ from streampipe.errors import ConfigError, SourceError
 from streampipe.options.style import Style
 from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.picture import Format, Picture
-from streampipe.preprocess.cpu import compile_kernel, kernel_for
+from streampipe.preprocess.cpu import bind_once, compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
 from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.pool import Pool
-from streampipe.runtime.state import Item
+from streampipe.runtime.fallbacks import Fallbacks
+from streampipe.runtime.state import Item, SourceState
+
+_SMALLEST_TO_REDUCE = 400  # pixels
+_LEAST_SHRINK_LEFT = {"bilinear": 1.4, "bicubic": 2.0, "lanczos": 2.0}  # for the filter, after the decoder's
 
 
 class TensorFit(NamedTuple):
@@ -24,11 +28,18 @@ class TensorFit(NamedTuple):
     placement: Placement
     style: Style
     shape: tuple[int, ...]
+    on_fitted: Placement | None = None  # for a picture from the cache, if random steps come after what that has
 
     def kernel_input(self, picture: Picture) -> tuple[Picture, Placement, Style]:
-        """A picture from the cache is resized already, and only needs padding and normalizing."""
+        """A picture from the cache is resized already, and mostly needs only padding and normalizing."""
+        if reduced := picture.reduced:  # Its last samples reach past the picture's edge, which a flip makes its first.
+            spare = (more - side for more, side in zip(reduced.format.size, picture.format.size, strict=True))
+            shifts = zip(self.placement, spare, reduced.format.orientation[1:], strict=True)
+            return reduced, Placement(*(axis.shifted(pixels * flip) for axis, pixels, flip in shifts)), self.style
         if picture.fitted is None:
             return picture, self.placement, self.style
+        if self.on_fitted:
+            return picture.fitted, self.on_fitted, self.style._replace(channels="stored")
         return (
             picture.fitted,
             self.placement.of_content(),
@@ -39,19 +50,50 @@ class TensorFit(NamedTuple):
 class Fitter:
     """Works out each picture format's ``TensorFit`` from the plain options."""
 
+    is_random = False
+
     def __init__(self, options: TensorOptions) -> None:
         self._options = options
-        self.fit = lru_cache(maxsize=256)(self._fit)
-        self.dtype = options.dtype
+        self.fit = lru_cache(maxsize=256)(self._fit)  # as far as it is the same for every frame
+        self.dtype, self.antialias = options.dtype, options.antialias
         self.key = ""  # what decides the resized pixels, beyond the options themselves
+        self.plans_singly = False  # Its pictures seldom share a plan.
+
+    def fit_of(self, item: Item) -> TensorFit:
+        return self.fit(item.picture.format, item.state.roi)
 
     def _fit(self, form: Format, region: Region | None) -> TensorFit:
-        placement, style = self._place(form, region)
+        placement, style = self._place(form.size, region)
         return TensorFit(placement, style, tensor_shape(form, placement, style))
 
-    def _place(self, form: Format, region: Region | None) -> tuple[Placement, Style]:
+    def _place(self, size: tuple[int, int], region: Region | None) -> tuple[Placement, Style]:
         options = self._options
-        return place(form.size, options.size, options.fit, region, options.pad_multiple), options.style
+        return place(size, options.size, options.fit, region, options.pad_multiple), options.style
+
+    def _place_frame(self, state: SourceState, index: int, size: tuple[int, int]) -> tuple[Placement, Style]:
+        return self._place(size, state.roi)
+
+    def reduction_for(self, state: SourceState, index: int, size: tuple[int, int]) -> int:
+        """By how much a JPEG may be decoded smaller: 1, 2, 4 or 8. Only a filter that averages anyway allows it."""
+        if not self.antialias or min(size) < _SMALLEST_TO_REDUCE:
+            return 1
+        try:
+            placement, style = self._place_frame(state, index, size)
+        except ConfigError:  # ``accept`` will say so.
+            return 1
+        shrink = min(axis.via[1] / axis.via[2] if axis.via else axis.window / axis.resized for axis in placement)
+        least = _LEAST_SHRINK_LEFT.get(style.interpolation, math.inf) if style.antialias else math.inf
+        return next((factor for factor in (8, 4, 2) if shrink >= factor * least), 1)
+
+    def bind(self, item: Item, fit: TensorFit, out: Any) -> Callable[[], object]:
+        """The call that runs the CPU kernel."""
+        picture, placement, style = fit.kernel_input(item.picture)
+        if self.is_planned_singly(item):
+            return bind_once(picture, placement, style, out)
+        return kernel_for(picture.format, placement, style).bind(picture, out)
+
+    def is_planned_singly(self, item: Item) -> bool:
+        return self.is_random or (self.plans_singly and item.picture.path is not None)
 
 
 class BatchBuffer:
@@ -98,27 +140,34 @@ class Preprocessor:
     takes_gpu_frames = False
 
     def __init__(self, fitter: Fitter) -> None:
-        self.fitter = fitter
+        self.fitter, self.fallbacks = fitter, Fallbacks()
 
     def shape(self, item: Item) -> Hashable:
         """Frames of different shapes cannot share a buffer."""
-        return self.fitter.fit(item.picture.format, item.state.roi)[1:]
+        return self.fitter.fit_of(item)[1:3]
 
     def accept(self, item: Item) -> None:
         """A frame filter. A picture that the options do not fit, as with a ``roi`` outside it, is its source's fault.
 
-        It also makes the plan on the decoder's thread: photos may each need one, which would hold up a whole batch.
+        It also makes a new format's plan on the decoder's thread, where that holds up no batch.
         """
         picture, state = item.picture, item.state
         if picture.format != state.planned_format:
             try:
-                self.plan_ahead(*self.fitter.fit(picture.format, state.roi).kernel_input(picture))
+                fit = self.fitter.fit_of(item)
+                if self.fitter.is_planned_singly(item):
+                    fit.style.check_channels(fit.shape[0 if fit.style.layout == "chw" else -1])
+                else:
+                    self.plan_ahead(*fit.kernel_input(picture))
             except ConfigError as error:
                 raise SourceError(f"{picture.path or state.name}: {error}") from None
             state.planned_format = picture.format
 
     def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
         """Make the plan that ``prepare`` would otherwise make."""
+
+    def check_for_clips(self) -> None:
+        """Raise ConfigError if the frames of a clip cannot be treated alike."""
 
     def free_memory(self) -> None:
         """The run is over."""
@@ -168,10 +217,9 @@ class _CpuBuffer(BatchBuffer):
         self._fitter, self._tensor, self._array, self.nbytes = fitter, tensor, array, array.nbytes
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        fit = self._fitter.fit(item.picture.format, item.state.roi)
+        fit = self._fitter.fit_of(item)
         self.placements[slot] = fit.placement
-        picture, placement, style = fit.kernel_input(item.picture)
-        return kernel_for(picture.format, placement, style).bind(picture, self._array[slot])
+        return self._fitter.bind(item, fit, self._array[slot])
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         return as_delivered(without_holes(self._tensor, slots), self._style)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from streampipe.options.style import Style
-from streampipe.picture import Color, Format, Picture
+from streampipe.picture import Color, Format, Orientation, Picture
 from streampipe.preprocess.color import tone_map
 from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel.convert import convert
@@ -16,7 +16,7 @@ from streampipe.preprocess.kernel.parts import convert_parts
 from streampipe.preprocess.kernel.program import STORAGE, Program
 from streampipe.preprocess.kernel.simd import LANES
 from streampipe.preprocess.kernel.windows import lay_out
-from streampipe.preprocess.plan import Plan, make_plan, samplings
+from streampipe.preprocess.plan import Plan, make_plan, samplings, unflipped
 
 _NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 
@@ -27,15 +27,19 @@ def _padding(columns: int, grey: tuple[float, ...], layout: str) -> NDArray[np.f
     return padding.T.copy() if layout == "chw" else padding.reshape(1, -1)
 
 
+@lru_cache(maxsize=1024)
+def _stored(form: Format) -> tuple[Any, int, int]:
+    spare_bits_gain = max(2**15 // (form.color.peak + 1), 1)  # for finer steps than 10 bits have
+    return np.array(form.shapes), np.dtype(form.sample).itemsize, spare_bits_gain
+
+
 class Kernel:
     """A plan, ready to run on the CPU."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._is_narrow = plan.format.shapes[-1][1] < LANES
-        form = plan.format
-        spare_bits_gain = max(2**15 // (form.color.peak + 1), 1)  # for finer steps than 10 bits have
-        self._stored = np.array(form.shapes), np.dtype(form.sample).itemsize, spare_bits_gain
+        self._stored = _stored(plan.format)
         columns = plan.placement.size[1]
         grey = plan.grey
         components, rounds, pitch = lay_out(plan.rows, plan.columns, *self._stored)
@@ -93,6 +97,29 @@ def kernel_for(form: Format, placement: Placement, style: Style) -> Kernel:
     return Kernel(make_plan(form, placement, style))
 
 
+@lru_cache(maxsize=64)
+def _program_like(
+    color: Color, components: tuple[int, ...], transposed: bool, size: tuple[int, int], style: Style
+) -> Program:
+    form = Format(LANES, LANES, color, components, orientation=Orientation(transposed))
+    return Kernel(make_plan(form, place(form.size, size, "stretch"), style))._program
+
+
+def bind_once(picture: Picture, placement: Placement, style: Style, out: NDArray[Any]) -> Callable[[], object]:
+    """As ``Kernel.bind``, for a plan that no other picture will share. The compiled call makes that plan itself."""
+    form, (rows, columns), memory = picture.format, placement, picture.memory()
+    stored, transposed = _stored(form), form.orientation.transpose
+    if memory is None or rows.via or columns.via or form.width < 4 * LANES:
+        return kernel_for(form, placement, style).bind(picture, out)
+    sampled = samplings(form, style)
+    down, of_rows = unflipped(rows, sampled[transposed])
+    across, of_columns = unflipped(columns, sampled[not transposed])
+    sampled = (of_columns, of_rows) if transposed else (of_rows, of_columns)
+    like = _program_like(form.color, form.plane_components, transposed, placement.size, style)
+    target = out[None] if style.layout == "chw" else out.reshape(1, 1, len(out), -1)
+    return partial(convert_parts, (memory * 3)[:6], like, sampled, stored, np.array([(down, across)]), target)
+
+
 def render(picture: Picture, placement: Placement | None = None, style: Style | None = None) -> NDArray[Any]:
     """A new array; by default the whole picture, upright, as HWC uint8 RGB."""
     picture = picture.whole()
@@ -105,3 +132,10 @@ def render(picture: Picture, placement: Placement | None = None, style: Style | 
 def compile_kernel(dtype: str) -> None:
     """Compile the kernel for one output type, or load it from disk. It serves every input format."""
     render(Picture((np.zeros((2, 2, 3), np.uint8),), Format(2, 2)), style=Style(dtype=dtype))
+
+
+def compile_planning(dtype: str) -> None:
+    """The same for ``bind_once``."""
+    form, style = Format(2, 4 * LANES), Style(dtype=dtype)
+    picture, out = Picture((np.zeros(form.shapes[0], np.uint8),), form), np.empty((2, 2, 3), STORAGE[dtype])
+    bind_once(picture, place(form.size, (2, 2), "stretch"), style, out)()

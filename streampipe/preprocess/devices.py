@@ -33,7 +33,7 @@ def resolve_device(name: str) -> torch.device:
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 
 
-def _pins(options: TensorOptions, device: torch.device) -> bool:
+def pins(options: TensorOptions, device: torch.device) -> bool:
     """A DataLoader's worker must not start CUDA: its parent does the pinning."""
     if options.pin_memory is False or device.type != "cpu" or torch.utils.data.get_worker_info():
         return False
@@ -42,7 +42,7 @@ def _pins(options: TensorOptions, device: torch.device) -> bool:
 
 def make_preprocessor(options: TensorOptions, meter: Meter | None) -> Preprocessor:
     device = resolve_device(options.device)
-    pinned = _pins(options, device)
+    pinned = pins(options, device)
 
     def fused(fitter: Fitter) -> Preprocessor:
         if device.type == "cpu":
@@ -55,8 +55,8 @@ def make_preprocessor(options: TensorOptions, meter: Meter | None) -> Preprocess
 
     if options.transform is None:
         return fused(Fitter(options))
-    from streampipe.preprocess.transforms.folding import ChainFitter
+    from streampipe.preprocess.transforms.fitting import ChainFitter
     from streampipe.preprocess.transforms.steps import TransformPreprocessor
 
     chain = ChainFitter(options)
-    return TransformPreprocessor(chain, fused(chain), meter, options.seed, pinned=pinned)
+    return TransformPreprocessor(chain, fused(chain), meter, pinned=pinned)

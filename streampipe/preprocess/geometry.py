@@ -8,16 +8,19 @@ from streampipe.errors import ConfigError
 from streampipe.options.sizing import Sizing
 
 Region = tuple[int, int, int, int]  # x1, y1, x2, y2 in displayed pixels
+Span = tuple[int, int, int, int, int, int]
 
 
 class Axis(NamedTuple):
-    """Along one displayed axis: cut a window, resize it, and lay it on the tensor at an offset."""
+    """Along one displayed axis: cut a window, perhaps mirror it, resize it, and lay it on the tensor at an offset."""
 
     window_start: int
     window: int
     resized: int
     offset: int  # positive leaves padding; negative cuts the resized picture
     side: int
+    flip: bool = False
+    via: tuple[int, int, int] | None = None  # the start, window and length of an earlier resize, to cut from
 
     @property
     def padding(self) -> int:
@@ -32,19 +35,40 @@ class Axis(NamedTuple):
         return min(self.resized - self.cut, self.side - self.padding)
 
     @property
-    def span(self) -> tuple[int, int, int, int, int, int]:
+    def span(self) -> Span:
         """As compiled code takes it."""
         return self.window_start, self.window, self.resized, self.cut, self.visible, self.padding
 
     @property
     def scale(self) -> float:
-        """Picture pixels per tensor pixel."""
-        return self.window / self.resized
+        """Picture pixels per tensor pixel, negative if it is mirrored."""
+        return self.in_picture(1.0) - self.origin if self.flip or self.via else self.window / self.resized
 
     @property
     def origin(self) -> float:
         """The picture coordinate of the tensor's edge."""
-        return self.window_start - self.offset * self.scale
+        return self.in_picture(0.0)
+
+    def in_picture(self, position: float) -> float:
+        along = (position - self.offset) * (self.window / self.resized)
+        at = self.window_start + (self.window - along if self.flip else along)
+        return self.via[0] + at * self.via[1] / self.via[2] if self.via else at
+
+    @property
+    def bounds(self) -> tuple[int, int]:
+        """The part of the picture that was cut out to be resized."""
+        start, length = self.via[:2] if self.via else (self.window_start, self.window)
+        return start, start + length
+
+    def mirrored(self) -> "Axis":
+        """What gives the same tensor, reversed."""
+        return Axis(*self[:3], self.side - self.resized - self.offset, self.side, not self.flip, self.via)
+
+    def shifted(self, pixels: int) -> "Axis":
+        """For a picture with so many more pixels before its first."""
+        if self.via:
+            return self._replace(via=(self.via[0] + pixels, *self.via[1:]))
+        return self._replace(window_start=self.window_start + pixels)
 
 
 class Placement(NamedTuple):
@@ -58,13 +82,11 @@ class Placement(NamedTuple):
     @property
     def window(self) -> Region:
         """The part of the picture that was cut out to be resized."""
-        rows, columns = self
-        return (
-            columns.window_start,
-            rows.window_start,
-            columns.window_start + columns.window,
-            rows.window_start + rows.window,
-        )
+        (top, bottom), (left, right) = self.rows.bounds, self.columns.bounds
+        return left, top, right, bottom
+
+    def unmirrored(self) -> "Placement":
+        return Placement(*(axis.mirrored() if axis.flip else axis for axis in self))
 
     def without_padding(self) -> "Placement":
         return Placement(*(axis._replace(offset=-axis.cut, side=axis.visible) for axis in self))

@@ -82,7 +82,7 @@ class _DeviceBuffer(BatchBuffer):
         self._decoded: list[Any] = []  # the events that say when the GPU's own frames are whole
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
-        fit = self._owner.fitter.fit(item.picture.format, item.state.roi)
+        fit = self._owner.fitter.fit_of(item)
         self.placements[slot] = fit.placement
         picture, placement, style = fit.kernel_input(item.picture)
         return partial(self._bring, slot, picture, _plan(picture.format, placement, style))

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from streampipe.options.style import Style
 from streampipe.picture import Format
 from streampipe.preprocess.color import ToneMap, channel_matrix, tone_map
-from streampipe.preprocess.geometry import Placement
-from streampipe.preprocess.kernel.taps import FILTERS, Sampling, Taps, make_taps
+from streampipe.preprocess.geometry import Axis, Placement, Span
+from streampipe.preprocess.kernel.taps import FILTERS, Sampling, Taps, composed, make_taps
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +54,20 @@ def _levels(style: Style, channels: int) -> NDArray[np.float32]:
     return levels
 
 
+@lru_cache(maxsize=1024)
 def samplings(form: Format, style: Style) -> tuple[Sampling, Sampling]:
     """Of the stored rows, and of the stored columns."""
     displayed = list(zip(form.size, form.orientation[1:], strict=True))
     rows, columns = (
         Sampling(
-            length, stored, bool(flip), subsampling, form.smooth_chroma, FILTERS[style.interpolation], style.antialias
+            length,
+            stored,
+            bool(flip),
+            subsampling,
+            form.smooth_chroma,
+            FILTERS[style.interpolation],
+            style.antialias,
+            form.reduction > 1,
         )
         for (length, flip), stored, subsampling in zip(
             displayed[::-1] if form.orientation.transpose else displayed,
@@ -71,10 +79,27 @@ def samplings(form: Format, style: Style) -> tuple[Sampling, Sampling]:
     return rows, columns
 
 
+def unflipped(axis: Axis, sampling: Sampling) -> tuple[Span, Sampling]:
+    """For compiled code. A mirrored window is another window of the mirrored picture."""
+    if not axis.flip:
+        return axis.span, sampling
+    start = sampling.displayed - axis.window_start - axis.window
+    return (start, *axis.span[1:]), sampling._replace(flip=not sampling.flip)
+
+
+def _taps(axis: Axis, sampling: Sampling) -> tuple[Taps, Taps]:
+    if axis.via is None:
+        return make_taps(*unflipped(axis, sampling))
+    length = axis.via[2]
+    luma, chroma = make_taps((*axis.via, 0, length, 0), sampling)
+    then, _ = make_taps(*unflipped(axis, Sampling(length, length, False, 1, False, sampling.kind, sampling.antialias)))
+    return composed(luma, then), composed(chroma, then)
+
+
 def make_plan(form: Format, placement: Placement, style: Style) -> Plan:
     transposed = form.orientation.transpose
     axes = placement[::-1] if transposed else placement
-    rows, columns = (make_taps(axis.span, each) for axis, each in zip(axes, samplings(form, style), strict=True))
+    rows, columns = (_taps(axis, each) for axis, each in zip(axes, samplings(form, style), strict=True))
     tone = tone_map(form.color) if form.color.transfer != "sdr" else None
     matrix = channel_matrix(form.color, form.components, style.channels)
     return Plan(

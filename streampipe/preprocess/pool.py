@@ -36,9 +36,23 @@ class Pool:
         self._loans: OrderedDict[int, _Loan] = OrderedDict()
         self._returned: deque[_Loan] = deque()
 
-    @staticmethod
-    def holds(dtype: str) -> bool:
-        return dtype in _STORAGE
+    def stacked(self, tensors: list[torch.Tensor], *, keeps_layout: bool = False) -> torch.Tensor:
+        """Always a copy: a step may keep what it returns, or return the same tensor again."""
+        first = tensors[0]
+        dtype = str(first.dtype).removeprefix("torch.")
+        if (
+            first.device.type != "cpu"
+            or first.requires_grad
+            or dtype not in _STORAGE
+            or not (first.numel() and first.ndim)
+        ):
+            return torch.stack(tensors)
+        is_channels_last = first.ndim == 3 and not first.is_contiguous() and first.permute(1, 2, 0).is_contiguous()
+        order = (1, 2, 0) if is_channels_last and keeps_layout else range(first.ndim)
+        stack, array = self.take((len(tensors), *first.permute(*order).shape), dtype)
+        for row, tensor in zip(array, tensors, strict=True):  # torch's own copy would set its threads spinning.
+            np.copyto(row, tensor.permute(*order).view(_SAME_BITS.get(dtype, tensor.dtype)).numpy())
+        return stack.permute(0, 3, 1, 2) if is_channels_last and keeps_layout else stack
 
     def take(self, shape: tuple[int, ...], dtype: str) -> tuple[torch.Tensor, NDArray[Any]]:
         """The same memory twice: as the caller sees it, and as the kernel does. Keep the first to use the second."""

@@ -16,6 +16,7 @@ _FATES = {
     "delivered": "#059669",
     "sampled": "#cbd5e1",
     "still": "#a7f3d0",
+    "unclipped": "#ddd6fe",
     "stopped": "#94a3b8",
     "stale": "#f59e0b",
     "degraded": "#7c3aed",

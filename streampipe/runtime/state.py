@@ -30,6 +30,7 @@ class SourceState:
     name: str
     priority: int = 0
     roi: tuple[int, int, int, int] | None = None
+    fps: float | None = None
     motion: float = 0.0  # the gate's sensitivity; 0 for no gate
     keeps_still: bool = False  # The gate only says when to record.
     timed: bool = False  # paced or live: waiting counts against budgets, and there are default ones
@@ -53,6 +54,7 @@ class SourceState:
     cause: BaseException | None = None  # the user's own exception behind an error
     decoders: Counter[str] = field(default_factory=Counter)  # frames, by what decoded them
     model: ModelCounts | None = None
+    clips: Any = None  # the indices of each clip's frames, if a dataset has chosen them
     tape: Any = None  # with ``record``: its latest packets
     open_video: Callable[[], Any] | None = None  # or how to read them again, for a file
 
@@ -102,6 +104,16 @@ class Item:
     captured_s: float | None = None  # Unix time, for a live source
     luma: Any = None  # a ``Luma``, if the motion gate or optical flow needs one
     has_moved: bool = False
+    draw: int | None = None  # what seeds its random steps in place of its index: that of its clip's last frame
+    fold: Any = None  # what the folded steps drew for it
+    has_drawn: bool = False  # Its tensor depends on a random draw.
+    clip: "tuple[Item, ...]" = ()  # the frames of the clip that it ends
+    frames: int = 1  # that it stands for in the counts. A clip's are those that no clip before it had.
+    made: Any = None  # in a clip: its tensor and placement, for the later clips that it is in
+
+    @property
+    def draw_key(self) -> tuple[str, int]:
+        return self.state.name, self.index if self.draw is None else self.draw
 
     def age_s(self, now_s: float) -> float:
         """A file at full speed waits by design, so only work counts there."""

@@ -140,7 +140,7 @@ def _resized(axis: Axis, factor: float) -> Axis:
 def render_annotated(annotated: AnnotatedFrame, view: Placement, longest: int | None = None) -> Image:
     """The picture as ``view`` places it, without the padding and no larger than ``longest``, with its result."""
     factor = min((longest or np.inf) / max(axis.visible for axis in view), 1)
-    view = Placement(*(_resized(axis, factor) for axis in view))
+    view = Placement(*(_resized(axis, factor) for axis in view.unmirrored()))
     image = render(annotated.picture(), view, Style())
     draw_result(Surface(image), annotated.shown, view)
     return image

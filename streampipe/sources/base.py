@@ -4,11 +4,11 @@ A kind's module is imported when a pipeline is made, so it imports PyAV, OpenCV 
 """
 
 import dataclasses
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options.pipeline import Options
@@ -16,10 +16,13 @@ from streampipe.options.redaction import shown
 from streampipe.options.source import Source
 from streampipe.picture import Picture
 from streampipe.runtime.state import SourceState
+from streampipe.sources.chosen import Chosen
 
 if TYPE_CHECKING:
     from streampipe.sources.context import SourceContext
     from streampipe.sources.file.playlist import Turn
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class ResolvedSource:
     name: str
     settings: Source
     shard: Any = field(default=None, kw_only=True)  # one process's share of it; see file/shards.py
+    shuffle_seed: int | None = field(
+        default=None, kw_only=True
+    )  # Frames that can come in any order are shuffled by it.
+    # Called when its turn comes, for a share that only the open file can settle. It returns the source to read.
+    plan: "Callable[[ResolvedSource, SourceState], ResolvedSource] | None" = field(default=None, kw_only=True)
 
     is_stored: ClassVar[bool] = True  # It ends and can be read again, as datasets and archives need.
     is_camera: ClassVar[bool] = False  # It is known, before it is opened, never to end.
@@ -47,8 +55,11 @@ class ResolvedSource:
 
     def start(self, context: "SourceContext", state: SourceState) -> None:
         """By default it waits for its turn in a playlist. A live source starts its own threads."""
-        read = partial(context.cache.read, self) if context.cache else self.read
-        context.registry.enqueue(state, read, apart=bool(self.settings.loop))
+        context.registry.enqueue(state, self._take_turn, apart=bool(self.settings.loop))
+
+    def _take_turn(self, turn: "Turn") -> None:
+        source, cache = self.plan(self, turn.state) if self.plan else self, turn.context.cache
+        return cache.read(source, turn) if cache else source.read(turn)
 
     def read(self, turn: "Turn") -> None:
         """Submit tasks that decode its frames, in order. Raises SourceError for what is wrong with it."""
@@ -108,6 +119,22 @@ class ResolvedSource:
     def identity(self) -> tuple[str, int]:
         """What a ``map`` folder knows it by. It may hold a secret."""
         return str(self.location), 0
+
+    def chosen(self, options: Options) -> Chosen:
+        """Raises SourceError if it cannot be read."""
+        raise NotImplementedError
+
+    def in_order(self, items: Sequence[T]) -> list[T]:
+        """Its images or its rows, in the order to read them in."""
+        ordered = list(items)
+        if self.shuffle_seed is not None:
+            random.Random(self.shuffle_seed).shuffle(ordered)
+        return ordered
+
+    @property
+    def wanted(self) -> frozenset[int] | None:
+        """The indices of its share, if that was chosen frame by frame."""
+        return frozenset(self.shard.wanted) if hasattr(self.shard, "wanted") else None
 
     def whole_bytes(self) -> int | None:
         """Its weight, for dealing whole sources out among a dataset's workers. None if all should share it."""

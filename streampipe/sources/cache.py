@@ -51,6 +51,7 @@ class Cache:
         elif reader := self._folder.open(pack):
             turn.state.interval_s = reader.manifest["interval_s"]
             rows = np.sort(reader.rows, order="index")
+            rows = rows[source.in_order(range(len(rows)))]
             read_rows(turn, reader, rows, reader.manifest["sampled"], partial(self._cached_picture, source))
         else:
             with self._optional(turn.state):
@@ -62,7 +63,7 @@ class Cache:
         picture, state = item.picture, item.state
         if (filling := self._filling.get(state)) is None:
             return
-        placement, style, _ = self._fitter.fit(picture.format, state.roi)
+        placement, style = self._fitter.fit(picture.format, state.roi)[:2]
         plain, is_deep = Style(style.interpolation, style.antialias, style.channels), picture.format.color.peak != 255
         if is_deep:
             levels = plain._replace(dtype="float32", mean_std=((0.0,), (1 / 65535,)))

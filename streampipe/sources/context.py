@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.decode.emit import Emitter, FrameFilter
@@ -27,6 +27,7 @@ class SourceContext:
     decoders: "DecoderFactory"
     filters: Sequence[FrameFilter]
     cache: "Cache | None" = None
+    reduction_for: Any = None  # ``Fitter.reduction_for``, unless every picture is needed at full size
     registry: "SourceRegistry" = field(init=False)  # It enters itself.
 
     def __post_init__(self) -> None:

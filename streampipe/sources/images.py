@@ -13,7 +13,8 @@ from streampipe.options.pipeline import Options
 from streampipe.options.source import Source
 from streampipe.picture import Picture
 from streampipe.sources.base import ResolvedSource
-from streampipe.sources.file.image_task import IMAGES_PER_S, ImageFile, ImageTask
+from streampipe.sources.chosen import Chosen
+from streampipe.sources.file.image_task import IMAGES_PER_S, ImageFile, ImageTask, timed
 from streampipe.sources.file.playlist import Turn
 
 IMAGE_SUFFIXES = {
@@ -43,9 +44,12 @@ class ImageSource(ResolvedSource):
         state.interval_s = 1 / rate
         state.expected = 0 if self.shard or self.settings.loop or len(self.images) == 1 else len(self.images)
         chunk = min(max(len(self.images) // (4 * turn.context.decoders.workers), 1), _IMAGES_PER_TASK)
-        held: list[ImageFile] = []
-        for image in self._chosen(turn):
+        held, wanted = list[ImageFile](), self.wanted
+        images = self._own_files(turn.context.options)
+        for image in images if self.shuffle_seed is None else self.in_order(list(images)):
             turn.context.supervisor.check()
+            if wanted and wanted.isdisjoint(range(image.first, image.first + image.pictures)):
+                continue
             all_are_bad = not state.delivered and state.dropped["corrupt"] + state.dropped["failed"] > 2 * len(
                 self.images
             )
@@ -55,17 +59,17 @@ class ImageSource(ResolvedSource):
                 turn.context.cache.give_up(state)
             held.append(image)
             if len(held) >= chunk or state.timed:
-                turn.submit(ImageTask(state, held, self.settings.fps, is_alone=self._is_alone))
+                turn.submit(ImageTask(state, held, self.settings.fps, self._is_alone, wanted))
                 held = []
         if held:
-            turn.submit(ImageTask(state, held, self.settings.fps, is_alone=self._is_alone))
+            turn.submit(ImageTask(state, held, self.settings.fps, self._is_alone, wanted))
 
     @property
     def _is_alone(self) -> bool:
         """An animation that is a source of its own has its own times."""
         return len(self.images) == 1 and not self.settings.loop
 
-    def _chosen(self, turn: Turn) -> Iterator[ImageFile]:
+    def _own_files(self, options: Options) -> Iterator[ImageFile]:
         """This shard's files that hold a frame between ``start`` and ``end``, lap after lap if it loops."""
         everything = range(len(self.images))
         own = self.shard.pick(everything) if self.shard else everything
@@ -73,9 +77,9 @@ class ImageSource(ResolvedSource):
         while own:
             for number, image in enumerate(self._numbered(range(begin, own[-1] + 1), index), begin):
                 index = image.first + image.pictures
-                if number in own and self._is_in_range(image, turn.context.options):
+                if number in own and self._is_in_range(image, options):
                     yield image
-                elif self._time_of(image.first) >= (turn.context.options.end or math.inf):
+                elif self._time_of(image.first) >= (options.end or math.inf):
                     return
             if not self.settings.loop:
                 return
@@ -104,6 +108,18 @@ class ImageSource(ResolvedSource):
             return True
         last_s = self._time_of(image.first + image.pictures - 1)
         return last_s >= options.start and self._time_of(image.first) < (options.end or math.inf)
+
+    def chosen(self, options: Options) -> Chosen:
+        from streampipe.decode.images.reading import decode_pictures, read_bytes
+
+        images = list(self._numbered(range(len(self.images)), 0))
+        if self._is_alone and (image := images[0]).pictures > 1:
+            pictures = decode_pictures(io.BytesIO(read_bytes(image.file, image.name)), image.name)
+            frames = [each[:2] for each in timed(pictures, 0, self.settings.fps, True, options) if each[2]]
+        else:
+            frames = [(index, self._time_of(index)) for index in range(images[-1].first + images[-1].pictures)]
+        frames = [frame for frame in frames if options.start <= frame[1] < (options.end or math.inf)]
+        return Chosen([index for index, _ in frames], [time_s for _, time_s in frames], self._time_of(1))
 
     def picture_at(self, index: int, options: Options) -> Picture:
         from streampipe.decode.images.reading import decode_image, read_bytes

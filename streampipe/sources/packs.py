@@ -15,6 +15,8 @@ from streampipe.options.source import Source
 from streampipe.picture import Color, Format, Picture
 from streampipe.runtime.state import SourceState
 from streampipe.sources.base import MissingSource, ResolvedSource
+from streampipe.sources.chosen import Chosen
+from streampipe.sources.file.image_task import IMAGES_PER_S
 from streampipe.sources.file.playlist import Turn
 from streampipe.sources.file.workers import DecodeWorker
 from streampipe.storage.pack_manifest import MANIFEST, read_manifest
@@ -57,15 +59,31 @@ class PackSource(ResolvedSource):
             raise self._cannot_loop()
 
     def read(self, turn: Turn) -> None:
-        (reader, rows), options, state, fps = self._open(), turn.context.options, turn.state, self.settings.fps
-        rows = rows[(rows["time_s"] >= options.start - 1e-6) & (rows["time_s"] < (options.end or math.inf) - 1e-6)]
-        times_s, rate, sampler = rows["time_s"].tolist(), Rate(state.interval_s), Sampler(fps)
-        rate.measure(times_s)
-        is_wanted = [sampler.keeps(time_s, rate) for time_s in times_s]
+        (reader, rows), state, share = self._open(), turn.state, self.wanted
+        rows, is_wanted, state.interval_s = self._sampled(rows, turn.context.options)
         own = self.shard.pick(range(len(rows))) if self.shard else range(len(rows))
-        wanted = [row for row in own if is_wanted[row]]
-        state.interval_s, state.expected = max(rate.interval_s, 1 / fps if fps else 0), len(own)
+        if share:
+            own = [row for row, index in enumerate(rows["index"].tolist()) if index in share]
+        wanted = self.in_order([row for row in own if is_wanted[row]])
+        state.expected = len(own)
         read_rows(turn, reader, rows[wanted], len(own) - len(wanted))
+
+    def _sampled(self, rows: Any, options: Options) -> tuple[Any, list[bool], float]:
+        """The rows from ``start`` to ``end``, whether ``fps`` keeps each, and the interval between those."""
+        rows = rows[(rows["time_s"] >= options.start - 1e-6) & (rows["time_s"] < (options.end or math.inf) - 1e-6)]
+        times_s, rate, fps = rows["time_s"].tolist(), Rate(1 / IMAGES_PER_S), self.settings.fps
+        rate.measure(times_s)
+        sampler = Sampler(fps)
+        return rows, [sampler.keeps(time_s, rate) for time_s in times_s], max(rate.interval_s, 1 / fps if fps else 0)
+
+    def chosen(self, options: Options) -> Chosen:
+        rows, is_wanted, interval_s = self._sampled(self._open()[1], options)
+        return Chosen(rows["index"][is_wanted].tolist(), rows["time_s"][is_wanted].tolist(), interval_s)
+
+    def origins(self) -> tuple["PackReader", dict[int, int]]:
+        """The pack, and by each frame's index the number of its file there."""
+        reader, rows = self._open()
+        return reader, dict(zip(rows["index"].tolist(), rows["file"].tolist(), strict=True))
 
     def probe(self, options: Options) -> dict[str, Any]:
         from streampipe.sources.probing import still_facts

@@ -35,6 +35,7 @@ class SourceRegistry:
             for source in sources:
                 paced = context.options.realtime or bool(source.settings.loop)
                 state = SourceState(source.name, source.settings.priority, timed=paced, roi=source.settings.roi)
+                state.fps = source.settings.fps
                 state.keeps_still = context.options.records_motion and not source.settings.motion
                 state.motion = float(source.settings.motion or state.keeps_still)
                 self._sources[source.name] = source, state

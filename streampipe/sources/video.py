@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,6 +18,7 @@ from streampipe.runtime.clock import Clock
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.threads import NETWORK_PATIENCE_S
 from streampipe.sources.base import ResolvedSource
+from streampipe.sources.chosen import Chosen
 from streampipe.sources.context import SourceContext
 from streampipe.sources.file.playlist import Turn
 from streampipe.sources.images import IMAGE_SUFFIXES, ImageSource
@@ -24,6 +26,7 @@ from streampipe.sources.images import IMAGE_SUFFIXES, ImageSource
 if TYPE_CHECKING:
     from streampipe.decode.container import Demuxer
     from streampipe.decode.network import Network
+    from streampipe.sources.file.listing import Listing
 
 T = TypeVar("T")
 
@@ -155,12 +158,54 @@ class VideoSource(ResolvedSource):
                 turn.context.cache.give_up(turn.state)
             opened.read(turn)
         else:
-            read_file(self, opened, turn)
+            read_file(self, opened, turn, self._settled(opened, turn.context.options))
+
+    def _settled(self, video: "Demuxer", options: Options) -> frozenset[int] | None:
+        """The frames that ``tolerance_s`` leads to, if it applies."""
+        from streampipe.sources.file.safety import why_plain
+
+        if not (options.tolerance_s and self.settings.fps) or self.wanted or why_plain(video):
+            return None
+        return frozenset(self.chosen(options).indices)
+
+    def listing(self, *, trusts_index: bool = True) -> "Listing":
+        """That of a file on disk is kept for as long as the file stays the same."""
+        if isinstance(path := self.location, Path) and trusts_index:
+            state = self.explained(path.stat)
+            return _kept_listing(VideoFile(self.name, self.settings), state.st_ino, state.st_size, state.st_mtime_ns)
+        return _listing_of(self, trusts_index)
+
+    def chosen(self, options: Options) -> Chosen:
+        from streampipe.sources.file.numbering import Selection
+        from streampipe.sources.file.tolerance import cheapest_near
+
+        listing, fps = self.listing(), self.settings.fps
+        rows = listing.rows_chosen(Selection(fps, options.start, options.end))
+        if fps and options.tolerance_s and len(rows):
+            first, last = listing.rows_chosen(Selection(None, options.start, options.end))[[0, -1]]
+            moved = cheapest_near(
+                listing, rows.tolist(), listing.times_s[rows].tolist(), options.tolerance_s, self.open
+            )
+            rows[:] = [new if first <= new <= last else old for old, new in zip(rows, moved, strict=True)]
+        interval_s = max(listing.rate.interval_s, 1 / fps if fps else 0)
+        return Chosen(listing.indices[rows].tolist(), listing.times_s[rows].tolist(), interval_s, listing)
 
     def probe(self, options: Options) -> dict[str, Any]:
         from streampipe.sources.probing import probe_video
 
         return probe_video(self, options)
+
+
+def _listing_of(source: VideoSource, trusts_index: bool) -> "Listing":
+    from streampipe.sources.file.listing import list_frames
+
+    with contextlib.closing(source.open()) as video:
+        return list_frames(video, trusts_index=trusts_index)
+
+
+@lru_cache(maxsize=4096)
+def _kept_listing(source: VideoSource, *_file_state: int) -> "Listing":
+    return _listing_of(source, True)
 
 
 class VideoFile(VideoSource):

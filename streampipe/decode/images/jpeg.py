@@ -1,6 +1,7 @@
 """JPEG: as YUV planes where libturbojpeg is installed, and otherwise by OpenCV."""
 
 import threading
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -10,9 +11,12 @@ import numpy as np
 
 from streampipe.decode.container import new_packet
 from streampipe.decode.images.exif import orientation_in
-from streampipe.picture import Color, Format, Orientation, Picture
+from streampipe.picture import Color, DeferredPicture, Format, Orientation, Picture
 from streampipe.preprocess.arrays import from_array
 
+ReductionFor = Callable[[tuple[int, int]], int]  # from a picture's displayed size to how much smaller it may be decoded
+
+_REDUCED = {2: cv2.IMREAD_REDUCED_GRAYSCALE_2, 4: cv2.IMREAD_REDUCED_GRAYSCALE_4, 8: cv2.IMREAD_REDUCED_GRAYSCALE_8}
 _END_MARK = b"\xff\xd9"
 _last_decode = threading.local()
 
@@ -65,14 +69,22 @@ def _lacks_data(data: bytes) -> bool:
     return not decodes({"err_detect": "explode"}) and decodes({})
 
 
-def decode_jpeg(data: bytes, header: Any) -> tuple[Picture, str]:
+def _by_opencv(data: bytes, header: Any, reduction: int) -> Any:
+    kind = cv2.IMREAD_GRAYSCALE if header.mode == "L" else cv2.IMREAD_COLOR
+    flags = cv2.IMREAD_UNCHANGED if reduction == 1 else _REDUCED[reduction] | kind | cv2.IMREAD_IGNORE_ORIENTATION
+    return cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+
+
+def decode_jpeg(data: bytes, header: Any, reduction_for: ReductionFor | None = None) -> tuple[Picture, str]:
     """Raises ValueError if some of the picture is missing. One that lacks only its end mark is whole."""
     orientation, lacks_mark = orientation_in(header), data.rfind(_END_MARK) < header.fp.tell()
     data = data + _END_MARK if lacks_mark else data
+    size = (header.width, header.height) if orientation.transpose else (header.height, header.width)
+    reduction = reduction_for(size) if reduction_for and header.mode in ("RGB", "L") else 1
     _last_decode.warned = False
-    if picture := _as_planes(data, header, orientation):
+    if reduction == 1 and (picture := _as_planes(data, header, orientation)):
         library, is_suspect = "libturbojpeg", _last_decode.warned
-    elif (array := cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)) is not None:
+    elif (array := _by_opencv(data, header, reduction)) is not None:
         picture, library = from_array(array, "bgr", orientation), "opencv"
         # What is missing of a baseline picture comes out mid-grey. A progressive one shows no such sign.
         is_suspect = header.mode == "CMYK" or "progressive" in header.info or bool(np.all(array[-1, -1] == 128))
@@ -80,4 +92,10 @@ def decode_jpeg(data: bytes, header: Any) -> tuple[Picture, str]:
         raise ValueError
     if (is_suspect or lacks_mark) and _lacks_data(data):
         raise ValueError
-    return picture, library
+    if reduction == 1:
+        return picture, library
+    form = picture.format._replace(height=header.height, width=header.width)
+    whole = DeferredPicture(form, lambda: decode_jpeg(data, header)[0], None)
+    whole.reduced = Picture(picture.planes, picture.format._replace(reduction=reduction))
+    whole.nbytes = picture.nbytes + len(data)
+    return whole, library

@@ -13,7 +13,7 @@ from PIL import Image
 
 from streampipe.decode.container import describe
 from streampipe.decode.images.exif import orientation_in
-from streampipe.decode.images.jpeg import decode_jpeg
+from streampipe.decode.images.jpeg import ReductionFor, decode_jpeg
 from streampipe.decode.images.signatures import HEAD_BYTES, is_heic, is_tiff, may_be_animated
 from streampipe.errors import ConfigError, SourceError
 from streampipe.picture import Picture, check_size
@@ -83,9 +83,9 @@ def read_bytes(source: Any, name: str) -> bytes:
         return source.read_bytes()
 
 
-def decode_image(data: bytes, name: str) -> DecodedImage:
+def decode_image(data: bytes, name: str, reduction_for: ReductionFor | None = None) -> DecodedImage:
     """A file of one picture."""
-    first, *others = islice(decode_pictures(io.BytesIO(data), name), 2)
+    first, *others = islice(decode_pictures(io.BytesIO(data), name, reduction_for), 2)
     if others:
         raise SourceError(
             f"{name}: holds several pictures, which its suffix hides here; give it as a source of its own"
@@ -93,7 +93,7 @@ def decode_image(data: bytes, name: str) -> DecodedImage:
     return first
 
 
-def decode_pictures(file: IO[bytes], name: str) -> Iterator[DecodedImage]:
+def decode_pictures(file: IO[bytes], name: str, reduction_for: ReductionFor | None = None) -> Iterator[DecodedImage]:
     with _explained(name):
         head = file.read(HEAD_BYTES)
         file.seek(0)
@@ -104,7 +104,7 @@ def decode_pictures(file: IO[bytes], name: str) -> Iterator[DecodedImage]:
         elif is_heic(head):
             yield _heic(file, name)
         elif reader := _reader_for(head):
-            yield from _opened(file, reader(file), name)
+            yield from _opened(file, reader(file), name, reduction_for)
         else:
             raise SourceError(f"{name}: {'not an image' if head else 'the file is empty'}")
 
@@ -118,11 +118,11 @@ def _heic(file: IO[bytes], name: str) -> DecodedImage:
     return DecodedImage(from_array(np.asarray(image)), "libheif")
 
 
-def _opened(file: IO[bytes], header: Any, name: str) -> Iterator[DecodedImage]:
+def _opened(file: IO[bytes], header: Any, name: str, reduction_for: ReductionFor | None) -> Iterator[DecodedImage]:
     check_size(name, header.height, header.width)
     frames = _frames_of(header)
     if header.format in ("JPEG", "MPO"):
-        yield DecodedImage(*decode_jpeg(_whole(file), header))
+        yield DecodedImage(*decode_jpeg(_whole(file), header, reduction_for))
     elif frames.stop == 1 and _is_same_in_opencv(header):
         array = cv2.imdecode(np.frombuffer(_whole(file), np.uint8), cv2.IMREAD_UNCHANGED)
         yield DecodedImage(from_array(array, "bgr", orientation_in(header)), "opencv")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from streampipe.preprocess.kernel import jit
 
 _NO_WEIGHT = 1e-7
+_AVERAGING = 0.5  # A box of width 1 has the variance of a triangle whose radius is the root of this.
 _NEAREST, _AREA, _BILINEAR, _BICUBIC, _LANCZOS = range(5)
 FILTERS = {"nearest": _NEAREST, "area": _AREA, "bilinear": _BILINEAR, "bicubic": _BICUBIC, "lanczos": _LANCZOS}
 
@@ -36,6 +37,7 @@ class Sampling(NamedTuple):
     smooth_chroma: bool
     kind: int  # from ``FILTERS``
     antialias: bool
+    is_averaged: bool = False  # Each sample is the mean of the pixels that it stands for.
 
 
 @jit.exact_inline
@@ -59,9 +61,12 @@ def _weight(x: float, kind: int, antialias: bool) -> float:
 
 
 @jit.exact_step
-def _filtered(outputs: tuple[int, int], shift: float, step: float, length: int, kind: int, antialias: bool) -> Sparse:
+def _filtered(outputs: tuple[int, int], shift: float, step: float, length: int, sampling: Sampling) -> Sparse:
     """Taps over ``length`` samples, for a range of outputs. Output i begins at ``shift + i * step``."""
+    kind, antialias = sampling.kind, sampling.antialias
     stretch = max(step, 1.0) if antialias else 1.0
+    if sampling.is_averaged and kind == _BILINEAR:  # A narrower triangle, so that the two blurs add up to the one.
+        stretch = math.sqrt(max(stretch * stretch - _AVERAGING, 1.0))
     reach = math.ceil(_radius(kind, antialias) * stretch)
     shape = outputs[1] - outputs[0], 1 if kind == _NEAREST else int(step) + 2 if kind == _AREA else 2 * reach
     samples, weights = np.empty(shape, np.int64), np.empty(shape, np.float64)
@@ -131,11 +136,11 @@ def make_taps(span: Any, sampling: Sampling) -> tuple[Taps, Taps]:
     crop needs tables of its own.
     """
     window_start, window, resized, cut, visible, _ = span
-    displayed, stored, flip, subsampling, smooth_chroma, kind, antialias = sampling
+    displayed, stored, flip, subsampling, smooth_chroma = sampling[:5]
     # With pixels that are not square, a window's edges may fall inside stored samples.
     low, high = window_start * stored / displayed, (window_start + window) * stored / displayed
     start, step = int(low), (high - low) / resized
-    samples, weights = _filtered((cut, cut + visible), low - start, step, math.ceil(high) - start, kind, antialias)
+    samples, weights = _filtered((cut, cut + visible), low - start, step, math.ceil(high) - start, sampling)
     for i in range(samples.shape[0]):
         for t in range(samples.shape[1]):
             samples[i, t] = stored - 1 - start - samples[i, t] if flip else start + samples[i, t]
@@ -149,3 +154,18 @@ def make_taps(span: Any, sampling: Sampling) -> tuple[Taps, Taps]:
             for t in range(samples.shape[1]):
                 samples[i, t] = samples[i, t] >> 1 if subsampling == 2 else samples[i, t] // subsampling
     return luma, _dense(samples, weights)
+
+
+@jit.exact
+def composed(first: Taps, then: Taps) -> Taps:
+    """One filter that does what two do in turn."""
+    inner, outer = len(first.weights), len(then.weights)
+    shape = len(then.first), outer * inner
+    samples, weights = np.empty(shape, np.int64), np.empty(shape, np.float64)
+    for i in range(shape[0]):
+        for t in range(outer):
+            between = min(then.first[i] + t, len(first.first) - 1)
+            for u in range(inner):
+                samples[i, t * inner + u] = first.first[between] + u
+                weights[i, t * inner + u] = then.weights[t, i] * first.weights[u, between]
+    return _dense(samples, weights)

@@ -32,6 +32,10 @@ class OwnGenerator(TorchFunctionMode):
         self._seed = int.from_bytes(hashlib.blake2b(repr(key).encode(), digest_size=7).digest())
         self._generators: dict[torch.device, torch.Generator] = {}
 
+    @property
+    def has_drawn(self) -> bool:
+        return bool(self._generators)
+
     def __torch_function__(self, function: Callable[..., Any], _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if kwargs.get("generator") is None:

@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Callable, Hashable
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,12 @@ from streampipe.options.style import Style
 from streampipe.options.tensor import check_batch_bytes
 from streampipe.picture import Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
-from streampipe.preprocess.cpu import compile_kernel, kernel_for
+from streampipe.preprocess.cpu import compile_kernel
 from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.pool import Pool
-from streampipe.preprocess.transforms.folding import ChainFitter, Transform, own_name
+from streampipe.preprocess.stacks import Stacks
+from streampipe.preprocess.transforms.fitting import ChainFitter
+from streampipe.preprocess.transforms.folding import Transform, own_name
 from streampipe.preprocess.transforms.seeding import OwnGenerator
 from streampipe.runtime.state import Item
 from streampipe.runtime.text import name_of
@@ -62,11 +63,15 @@ def _leaves(step: Any) -> list[Transform]:
     return [step] if inner is None else [leaf for each in inner for leaf in _leaves(each)]
 
 
+def _is_v1_chooser(step: Transform) -> bool:
+    """Those draw from Python's own generator."""
+    return own_name(step) in ("RandomChoice", "RandomOrder") and ".v2." not in type(step).__module__
+
+
 def _is_pure(step: Transform) -> bool:
-    """Whether it has no state, and draws from torch alone; v1's choosers use Python's own generator."""
-    name = own_name(step)
-    chooser = name in ("RandomChoice", "RandomOrder") and ".v2." not in type(step).__module__
-    return name not in (None, "Lambda") and not chooser and all(map(_is_pure, getattr(step, "transforms", ())))
+    """Whether it has no state, and draws from torch alone."""
+    is_known = own_name(step) not in (None, "Lambda") and not _is_v1_chooser(step)
+    return is_known and all(map(_is_pure, getattr(step, "transforms", ())))
 
 
 class TransformPreprocessor(Preprocessor):
@@ -74,9 +79,7 @@ class TransformPreprocessor(Preprocessor):
 
     fitter: ChainFitter
 
-    def __init__(
-        self, fitter: ChainFitter, fused: Preprocessor, meter: Meter | None, seed: int | None, *, pinned: bool
-    ) -> None:
+    def __init__(self, fitter: ChainFitter, fused: Preprocessor, meter: Meter | None, *, pinned: bool) -> None:
         """Without a ``meter`` the caller's own thread runs the steps, and without a seed they then draw as usual."""
         super().__init__(fitter)
         self.fused, self.meter, self.device = fused, meter, fused.device
@@ -85,14 +88,18 @@ class TransformPreprocessor(Preprocessor):
         if rest:
             self.workers_per_core, self.chunk, self.serial = 1, 1, not all(map(_is_pure, rest))
             compile_kernel(fitter.dtype)
-            if seed is None and meter:
-                seed = int(torch.randint(2**62, ()))  # as a DataLoader does, so that torch.manual_seed holds
         else:
             self.stages, self.takes_gpu_frames = fused.stages, fused.takes_gpu_frames
-        self.seed = seed
+        if fitter.seed is None and meter and (rest or fitter.is_random):
+            fitter.seed = int(torch.randint(2**62, ()))  # as a DataLoader does, so that torch.manual_seed holds
+
+    def check_for_clips(self) -> None:
+        for step in self.fitter.steps:
+            if _is_v1_chooser(step):
+                raise ConfigError(f"v1's {name_of(step)} cannot draw once for a whole clip: use that of transforms.v2")
 
     def shape(self, item: Item) -> Hashable:
-        folded = self.fitter.fold(item.picture.format.size, item.state.roi).count
+        folded = self.fitter.fold_of(item).count
         return self.fused.shape(item) if folded == len(self.fitter.steps) else None
 
     def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
@@ -118,31 +125,32 @@ class _TransformBuffer(BatchBuffer):
         super().__init__()
         self._owner, self._capacity = owner, capacity
         self._results: dict[int, torch.Tensor] = {}
-        self._stacks: list[tuple[list[int], torch.Tensor]] = []
+        self._stacks = Stacks(owner.device)
 
     def prepare(self, slot: int, item: Item) -> Callable[[], object]:
         return partial(self._transform, slot, item)
 
     def _transform(self, slot: int, item: Item) -> None:
         owner = self._owner
-        fold = owner.fitter.fold(item.picture.format.size, item.state.roi)
+        fold = owner.fitter.fold_of(item)
         rest = owner.fitter.steps[fold.count :]
         value = self._timed(item, "folded steps", partial(self._folded, fold.carrier), item)
-        with contextlib.nullcontext() if owner.seed is None else OwnGenerator(owner.seed, item.state.name, item.index):
+        generator = None if owner.fitter.seed is None else OwnGenerator(owner.fitter.seed, *item.draw_key)
+        with generator or contextlib.nullcontext():
             for number, step in enumerate(rest, fold.count + 1):
                 if isinstance(value, torch.Tensor) and value.device != owner.device:
                     value = value.to(owner.device)
                 value = self._timed(item, f"{number} {name_of(step)}", partial(_apply, step), value)
+        item.has_drawn |= bool(generator and generator.has_drawn)
         self._results[slot] = _as_tensor(value, rest[-1])
         check_batch_bytes(self._capacity, self._results[slot].nbytes)
         movers = [leaf for step in rest for leaf in _leaves(step) if own_name(leaf) not in _KEEP_PIXELS_IN_PLACE]
         self.placements[slot] = f"the transform {name_of(movers[0])}" if movers else fold.placement
 
     def _folded(self, carrier: str, item: Item) -> Any:
-        fit = self._owner.fitter.fit(item.picture.format, item.state.roi)
-        picture, placement, style = fit.kernel_input(item.picture)
-        tensor, array = self._owner.scratch.take(fit.shape, style.dtype)
-        kernel_for(picture.format, placement, style).bind(picture, array)()
+        fit = self._owner.fitter.fit_of(item)
+        tensor, array = self._owner.scratch.take(fit.shape, fit.style.dtype)
+        self._owner.fitter.bind(item, fit, array)()
         if carrier == "pil":
             image = Image.fromarray(array[:, :, 0] if array.shape[2] == 1 else array)
             return image.copy() if image.readonly else image  # It may share the pool's memory.
@@ -157,28 +165,13 @@ class _TransformBuffer(BatchBuffer):
         return value
 
     def finish(self, slots: list[int]) -> list[list[int]]:
-        results, device = self._results, self._owner.device
-        for _, run in groupby(slots, lambda slot: (results[slot].shape, results[slot].dtype)):
-            group = list(run)
-            self._stacks.append((group, self._stacked([results[slot] for slot in group]).to(device)))
-        self._results = {}
-        if device.type == "cuda":  # The caller may use any stream.
-            torch.cuda.current_stream(device).synchronize()
-        return [group for group, _ in self._stacks]
-
-    def _stacked(self, tensors: list[torch.Tensor]) -> torch.Tensor:
-        """Always a copy: a step may keep what it returns, or return the same tensor again."""
-        first = tensors[0]
-        dtype = str(first.dtype).removeprefix("torch.")
-        if first.device.type != "cpu" or first.requires_grad or not self._owner.pool.holds(dtype) or not first.numel():
-            return torch.stack(tensors)
-        return torch.stack(tensors, out=self._owner.pool.take((len(tensors), *first.shape), dtype)[0])
+        results, self._results = self._results, {}
+        return self._stacks.fill(
+            slots, results, lambda group: self._owner.pool.stacked([results[slot] for slot in group])
+        )
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
-        group, stack = next(each for each in self._stacks if slots[0] in each[0])
-        if stack.is_cuda:
-            stack.record_stream(torch.cuda.current_stream(stack.device))
-        return stack if slots == group else stack[[group.index(slot) for slot in slots]]
+        return self._stacks.rows(slots)
 
 
 def _apply(step: Transform, value: Any) -> Any:

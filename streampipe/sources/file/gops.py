@@ -35,6 +35,7 @@ class Gop:
     entry: EntryPoint
     nbytes: int = 0
     opens_file: bool = False
+    jumped_to: tuple[int, float] | None = None  # its first frame's index and the timeline's offset, after a jump
     suspect: bool = False  # There are signs that packets were lost in it.
     after_loss: bool = False  # or just before it
     shown: list[GopPacket] = field(default_factory=list)  # the packets with a frame, in display order

@@ -28,11 +28,13 @@ class FileJob:
     None of their frames has been delivered by then, as the queue releases frames in task order.
     """
 
-    def __init__(self, source: ResolvedSource, video: Demuxer, turn: Turn) -> None:
+    def __init__(self, source: ResolvedSource, video: Demuxer, turn: Turn, wanted: frozenset[int] | None) -> None:
         options = turn.context.options
         self.video, self.template, self.shard = video, video.template, source.shard
         self.context, self.state = turn.context, turn.state
-        self.selection = Selection(source.settings.fps, options.start, options.end)
+        self.selection = Selection(source.settings.fps, options.start, options.end, wanted=wanted)
+        if source.shard:
+            self.selection = source.shard.narrow(self.selection)
         self.is_taken_over = False
         self._lock = threading.Lock()
         self._ledgers: deque[Ledger] = deque()

@@ -15,7 +15,7 @@ from streampipe.sources.file.gops import Gop
 _RATE_FRAMES = 120  # read ahead to measure the frame rate: declared ones can be wildly wrong
 _RATE_BYTES = 16 << 20
 _PAUSE_FRAMES, _MOST_PAUSES = 2.5, 32
-_EPSILON_S = 1e-6
+EPSILON_S = 1e-6
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Selection:
     end_s: float | None = None
     first: int = 0  # These two are a shard's indices. Frames outside them are chosen in the same way, for other shards.
     stop: float = math.inf
+    wanted: frozenset[int] | None = None  # indices that were chosen beforehand, in place of by ``fps``
+
+    def __deepcopy__(self, _memo: object) -> "Selection":
+        return self
 
 
 class Choice(enum.Enum):
@@ -52,7 +56,7 @@ class FrameCounter:
         self.timeline = Timeline(self.rate.typical_s, has_joins=video.has_joins)
         self._is_stuck = len(known_s) > 8 and len(set(known_s)) == 1  # Timestamps that never move say nothing.
         self._sampler = Sampler(selection.fps)
-        self._start_s, self._end_s = selection.start_s - _EPSILON_S, (selection.end_s or math.inf) - _EPSILON_S
+        self._start_s, self._end_s = selection.start_s - EPSILON_S, (selection.end_s or math.inf) - EPSILON_S
 
     def count(self, pts_s: float | None) -> tuple[int, float, Choice]:
         """The next frame's index and time, and what becomes of it."""
@@ -64,7 +68,8 @@ class FrameCounter:
         self.rate.follow(time_s)
         if not self._start_s <= time_s < self._end_s:
             return index, time_s, Choice.OUTSIDE
-        is_chosen = self._sampler.keeps(time_s, self.rate)
+        wanted = self.selection.wanted
+        is_chosen = self._sampler.keeps(time_s, self.rate) if wanted is None else index in wanted
         if not self.selection.first <= index < self.selection.stop:
             return index, time_s, Choice.OUTSIDE
         return index, time_s, Choice.WANTED if is_chosen else Choice.SAMPLED

@@ -39,7 +39,7 @@ class Planner:
         self.video, self._template = video, video.template
         gops = read_gops(video)
         self.first_gops, self.gops = read_ahead(shard.deal(gops) if shard else gops)
-        self.counter = FrameCounter(video, shard.narrow(selection) if shard else selection, self.first_gops)
+        self.counter = FrameCounter(video, selection, self.first_gops)
 
     def numbered(self) -> Iterator[GopPlan]:
         """Raises ``Doubt`` at the first GOP that cannot be predicted, or at an end that is not as it should be."""
@@ -56,7 +56,7 @@ class Planner:
         broken = True
         for plan, following in pairwise(chain(self.numbered(), [None])):
             assert plan is not None
-            broken = self._choose_packets(plan, following, broken)
+            broken = self._choose_packets(plan, following, broken or plan.gop.jumped_to is not None)
             yield plan
 
     def go_to_sure_point(self, index: int) -> None:
@@ -86,6 +86,9 @@ class Planner:
         plan = GopPlan(gop)
         if gop.opens_file:  # Its leading frames refer to what is not there.
             gop.shown = [coded for coded in gop.shown if not coded.info.leading]
+        if gop.jumped_to and gop.shown:
+            self.counter.index = gop.jumped_to[0]
+            self.counter.timeline.jump(gop.shown[0].pts_s or 0.0, gop.jumped_to[1])
         for coded in gop.shown:
             coded.index, coded.time_s, choice = self.counter.count(coded.pts_s)
             if coded.is_ours and choice is Choice.WANTED:

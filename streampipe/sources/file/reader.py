@@ -18,9 +18,9 @@ from streampipe.sources.file.seeking import seek_to_start
 from streampipe.sources.file.strategy import SHORTEST_TASK, choose_strategy
 
 
-def read_file(source: ResolvedSource, video: Demuxer, turn: Turn) -> None:
-    """It closes the video, or has a task do so."""
-    job, options = FileJob(source, video, turn), turn.context.options
+def read_file(source: ResolvedSource, video: Demuxer, turn: Turn, wanted: frozenset[int] | None) -> None:
+    """It closes the video, or has a task do so. ``wanted`` stands in for ``fps``."""
+    job, options = FileJob(source, video, turn, wanted), turn.context.options
     turn.state.expected = 0 if source.shard or options.start or options.end else video.stream.frames
     if options.record and video.can_reopen and not isinstance(source.location, Path):
         turn.state.open_video = video.open_again

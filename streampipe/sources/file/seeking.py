@@ -1,6 +1,9 @@
 """Jumping ahead in a file without losing count of its frames."""
 
+from typing import Any
+
 from streampipe.decode.bitstream import EntryPoint
+from streampipe.decode.container import Demuxer, new_packet
 from streampipe.sources.file.gops import read_gops
 from streampipe.sources.file.planner import Planner
 from streampipe.sources.file.safety import Doubt, check_gop
@@ -45,3 +48,30 @@ def seek_to_start(planner: Planner) -> None:
     video.unread([key])
     planner.counter.skip(len(shown) + places[key.pos], zero_s)
     planner.gops = read_gops(video)
+
+
+def stamp_of(packet: Any) -> int | None:
+    return packet.dts if packet.pts is None else packet.pts
+
+
+def can_return_to(video: Demuxer, packet: Any) -> bool:
+    return video.format in ("mov", "matroska", "avi", "mpegts") and None not in (packet.pos, stamp_of(packet))
+
+
+def go_to_packet(video: Demuxer, position: int, stamp: int, preamble: bytes, *, is_exact: bool = True) -> Any:
+    """Have the keyframe at this place in the file be read next, and return it. Raises ``Doubt`` if it is not found.
+
+    ``stamp`` is its timestamp or, unless it ``is_exact``, one within its GOP.
+    """
+    if preamble:
+        video.bitstream.classify(new_packet(preamble))
+    by_bytes = video.format == "mpegts"
+    # Containers index by different timestamps, so the second try is a little early.
+    for target in [position] if by_bytes else [stamp, stamp - round(1 / video.time_base_s)]:
+        for packet in iter(video.read, None) if video.seek(target, by_bytes=by_bytes) else ():
+            if packet.pos == position and (stamp_of(packet) == stamp or not is_exact):
+                video.unread([packet])
+                return packet
+            if (packet.pos or 0) > position:
+                break
+    raise Doubt("its index is wrong")

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from streampipe.decode.bitstream import EntryPoint
-from streampipe.decode.container import Demuxer, new_packet
+from streampipe.decode.container import Demuxer
 from streampipe.sources.file.gops import Gop, read_gops
+from streampipe.sources.file.jumping import gops_holding
+from streampipe.sources.file.listing import Listing
 from streampipe.sources.file.numbering import FrameCounter, Selection
 from streampipe.sources.file.planner import Planner
 from streampipe.sources.file.safety import Doubt, why_plain
-from streampipe.sources.file.seeking import seek_to_start
+from streampipe.sources.file.seeking import can_return_to, go_to_packet, seek_to_start, stamp_of
 
 _BLOCK_FRAMES = 24
 
@@ -87,23 +89,33 @@ class RangeShard:
         video, bookmark = planner.video, self.bookmark
         if bookmark is None:
             return seek_to_start(planner)
-        if bookmark.preamble:
-            video.bitstream.classify(new_packet(bookmark.preamble))
-        if video.format == "mpegts":
-            has_moved = video.seek(bookmark.position, by_bytes=True)
-        else:  # A little early, as containers index by different timestamps.
-            has_moved = video.seek(bookmark.stamp - round(1 / video.time_base_s))
-        for packet in iter(video.read, None) if has_moved else ():
-            if (packet.pos, _stamp(packet)) == (bookmark.position, bookmark.stamp):
-                video.unread([packet])
-                selection, planner.counter = planner.counter.selection, copy.deepcopy(bookmark.counter)
-                planner.counter.selection, planner.gops = selection, read_gops(video)
-                return
-        raise Doubt("its index is wrong")
+        go_to_packet(video, bookmark.position, bookmark.stamp, bookmark.preamble)
+        selection, planner.counter = planner.counter.selection, copy.deepcopy(bookmark.counter)
+        planner.counter.selection, planner.gops = selection, read_gops(video)
 
 
-def _stamp(packet: Any) -> int | None:
-    return packet.dts if packet.pts is None else packet.pts
+@dataclass(frozen=True)
+class WantedShard:
+    """Frames that were chosen by their indices. With a ``listing`` that has keys, only their GOPs are read."""
+
+    wanted: tuple[int, ...]  # rising
+    listing: Listing | None = field(default=None, repr=False)
+
+    takes_whole_files = True
+
+    def pick(self, items: Sequence[Any]) -> Any:
+        """The source itself knows which of its files or rows hold ``wanted``."""
+        return items
+
+    def narrow(self, selection: Selection) -> Selection:
+        return Selection(selection.fps, first=self.wanted[0], stop=self.wanted[-1] + 1, wanted=frozenset(self.wanted))
+
+    def deal(self, gops: Iterator[Gop]) -> Iterator[Gop]:
+        return gops
+
+    def begin(self, planner: Planner) -> None:
+        if self.listing and self.listing.keys:
+            planner.gops = gops_holding(self.wanted, planner, self.listing)
 
 
 def cut_video(video: Demuxer, selection: Selection, is_enough: Callable[[int, int], bool]) -> list[RangeShard]:
@@ -120,9 +132,9 @@ def cut_video(video: Demuxer, selection: Selection, is_enough: Callable[[int, in
             gop, key = plan.gop, plan.gop.packets[0].packet
             own = [coded.index for coded in gop.shown if not coded.info.leading]
             if own and frames and is_enough(frames, nbytes):
-                can_seek = video.format in ("mov", "matroska", "avi", "mpegts") and None not in (key.pos, _stamp(key))
+                can_seek = can_return_to(video, key)
                 starts.append(
-                    (own[0], _Bookmark(before, gop.preamble, key.pos, _stamp(key) or 0) if can_seek else None)
+                    (own[0], _Bookmark(before, gop.preamble, key.pos, stamp_of(key) or 0) if can_seek else None)
                 )
                 frames = nbytes = 0
             if has_begun:

@@ -41,7 +41,8 @@ class DecodeWorker:
         return self.decoder
 
     def is_too_large_to_keep(self, picture: Picture) -> bool:
-        return picture.nbytes * self.context.options.batch_size > _PICTURE_BYTES_PER_BATCH
+        options = self.context.options
+        return picture.nbytes * options.batch_size * (options.clip or 1) > _PICTURE_BYTES_PER_BATCH
 
     def emit(
         self, state: SourceState, index: int, time_s: float, picture: Picture, started_s: float, work_s: float

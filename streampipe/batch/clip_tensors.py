@@ -1,0 +1,97 @@
+"""Preprocessing clips: each frame once, however many clips it is in, unless a random step is drawn for each clip."""
+
+import copy
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
+
+import torch
+
+from streampipe.errors import ConfigError
+from streampipe.picture import DeferredPicture
+from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
+from streampipe.preprocess.geometry import Placement
+from streampipe.preprocess.pool import Pool
+from streampipe.preprocess.stacks import Stacks
+from streampipe.runtime.state import Item
+
+
+class ClipPreprocessor(Preprocessor):
+    def __init__(self, of_frames: Preprocessor, *, overlaps: bool, pinned: bool) -> None:
+        super().__init__(of_frames.fitter)
+        of_frames.check_for_clips()
+        self.of_frames, self.overlaps, self.pool = of_frames, overlaps, Pool(pinned=pinned)
+        self.workers_per_core, self.serial, self.stages = of_frames.workers_per_core, of_frames.serial, of_frames.stages
+        self.chunk, self.device = 1, of_frames.device
+        self.lock = threading.Lock()  # held while frames that later clips need are made
+
+    def free_memory(self) -> None:
+        self.pool.clear()
+
+    def shape(self, item: Item) -> Hashable:
+        return self.of_frames.shape(item)
+
+    def new_buffer(self, shape: Any, capacity: int) -> BatchBuffer:
+        return ClipBuffer(self)
+
+
+class ClipBuffer(BatchBuffer):
+    def __init__(self, owner: ClipPreprocessor) -> None:
+        super().__init__()
+        self.frame_placements: dict[int, list[Placement | str]] = {}
+        self._owner = owner
+        self._clips: dict[int, torch.Tensor | list[torch.Tensor]] = {}  # whole, or frame by frame
+        self._stacks = Stacks(owner.device)
+
+    def prepare(self, slot: int, item: Item) -> Callable[[], object]:
+        return partial(self._make, slot, item)
+
+    def _make(self, slot: int, clip: Item) -> None:
+        if not self._owner.overlaps or self._owner.fitter.is_random:
+            self._clips[slot], placements, _ = self._preprocessed(clip, list(clip.clip))
+            for frame in () if self._owner.overlaps else clip.clip:
+                _let_planes_go(frame)
+        else:
+            with self._owner.lock:
+                if fresh := [frame for frame in dict.fromkeys(clip.clip) if frame.made is None]:
+                    tensor, placements, has_drawn = self._preprocessed(clip, fresh)
+                    made = dict(zip(fresh, zip(tensor, placements, strict=True), strict=True))
+                    for frame in () if has_drawn else fresh:
+                        frame.made = made[frame]
+                        _let_planes_go(frame)
+                rows = [frame.made or made[frame] for frame in clip.clip]
+            self._clips[slot], placements = [row for row, _ in rows], [placement for _, placement in rows]
+        self.frame_placements[slot], self.placements[slot] = placements, placements[-1]
+
+    def _preprocessed(self, clip: Item, frames: list[Item]) -> tuple[torch.Tensor, list[Placement | str], bool]:
+        """With the clip's own draws. Also each frame's placement, and whether anything was drawn."""
+        copies = [copy.copy(frame) for frame in frames]
+        for each in copies:
+            each.draw, each.fold = (
+                clip.draw,
+                clip.fold if each.picture.format.size == clip.picture.format.size else None,
+            )
+        if (buffer := self._owner.of_frames.fill_now(copies)) is None:
+            raise ConfigError(f"{clip.state.name}: the frames of a clip must all come out in one size")
+        slots = list(range(len(frames)))
+        return buffer.tensor(slots), [buffer.placements[slot] for slot in slots], any(each.has_drawn for each in copies)
+
+    def finish(self, slots: list[int]) -> list[list[int]]:
+        clips, self._clips = self._clips, {}
+
+        def stack(group: list[int]) -> torch.Tensor:
+            if len(group) == 1 and isinstance(whole := clips[group[0]], torch.Tensor):
+                return whole[None]
+            frames = self._owner.pool.stacked([frame for slot in group for frame in clips[slot]], keeps_layout=True)
+            return frames.unflatten(0, (len(group), -1))
+
+        return self._stacks.fill(slots, {slot: clips[slot][0] for slot in slots}, stack)
+
+    def tensor(self, slots: list[int]) -> torch.Tensor:
+        return self._stacks.rows(slots)
+
+
+def _let_planes_go(frame: Item) -> None:
+    if decode_again := frame.picture.decode_again:
+        frame.picture = DeferredPicture(frame.picture.format, decode_again, frame.picture.path)

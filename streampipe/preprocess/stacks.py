@@ -1,0 +1,29 @@
+"""Batches of rows that were made one by one, and may differ in shape."""
+
+from collections.abc import Callable, Mapping
+from itertools import groupby
+
+import torch
+
+
+class Stacks:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._stacks: list[tuple[list[int], torch.Tensor]] = []
+
+    def fill(
+        self, slots: list[int], samples: Mapping[int, torch.Tensor], stack: Callable[[list[int]], torch.Tensor]
+    ) -> list[list[int]]:
+        """``stack`` makes a tensor of each run of slots whose ``samples`` are alike. Returns those runs."""
+        for _, run in groupby(slots, lambda slot: (samples[slot].shape, samples[slot].dtype)):
+            group = list(run)
+            self._stacks.append((group, stack(group).to(self._device)))
+        if self._device.type == "cuda":  # The caller may use any stream.
+            torch.cuda.current_stream(self._device).synchronize()
+        return [group for group, _ in self._stacks]
+
+    def rows(self, slots: list[int]) -> torch.Tensor:
+        group, stack = next(each for each in self._stacks if slots[0] in each[0])
+        if stack.is_cuda:
+            stack.record_stream(torch.cuda.current_stream(stack.device))
+        return stack if slots == group else stack[[group.index(slot) for slot in slots]]
