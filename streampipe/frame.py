@@ -13,6 +13,7 @@ from streampipe.picture import Picture
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.crops import Cropper, cropper_for, regions_in
 from streampipe.preprocess.geometry import Placement, Region
+from streampipe.preprocess.gpu.loans import finished
 
 if TYPE_CHECKING:
     import torch
@@ -98,7 +99,7 @@ class Batch:
         if len(rows) == len(self):
             return self
         results, clips = (values and [values[i] for i in rows] for values in (self.results, self.clips))
-        return Batch(self.tensor[rows], [self.frames[i] for i in rows], results, clips)  # type: ignore[arg-type]
+        return Batch(finished(self.tensor[rows]), [self.frames[i] for i in rows], results, clips)  # type: ignore[arg-type]
 
     def crops(self, boxes: Any = None, size: Any = 224, **options: Any) -> "Batch":
         """A batch with a row for each box, in order, cut from the full-size pictures.

@@ -8,6 +8,7 @@ Each stage has the policy judge its time, and the meter records that for the rep
 methods. No thread refers to the ``Pipeline`` itself, only to this, so a pipeline that is dropped can close.
 """
 
+import contextlib
 import math
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -27,11 +28,13 @@ from streampipe.inference.carrying.flow import load_flow
 from streampipe.inference.free_running import FreeRunningStage
 from streampipe.inference.stage import ModelStage
 from streampipe.inference.threads import limit_torch_threads
+from streampipe.inference.turns import Turns
 from streampipe.motion.gate import StillDropper, load_gate
 from streampipe.motion.luma import LumaMaker
 from streampipe.options.pipeline import Options
 from streampipe.preprocess.cpu import compile_planning
-from streampipe.preprocess.devices import make_preprocessor, pins
+from streampipe.preprocess.devices import make_preprocessor
+from streampipe.preprocess.gpu.loans import Loans, loans_on
 from streampipe.recording.recorder import ClipRecorder
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
@@ -56,6 +59,7 @@ if TYPE_CHECKING:
     from streampipe.serving.server import Server
 
 _SPANS_WORTH_A_FLUSH = 256
+_AT_ANY_TIME = contextlib.nullcontext()
 
 
 class Graph:
@@ -83,7 +87,7 @@ class Graph:
         self._preprocess_workers = math.ceil(cores * preprocessor.workers_per_core)
         if preprocessor.device.type == "cpu" and (has_photos or preprocessor.fitter.is_random):
             preprocessor.fitter.plans_singly = True
-            compile_planning(preprocessor.fitter.dtype)
+            compile_planning(preprocessor.fitter.style.dtype)
         carries = options.detect_every != 1
         is_lazy = finder is not None and (carries or has_motion or bool(options.tiles))
         self._for_batches = for_batches = LazyPreprocessor(preprocessor) if is_lazy else preprocessor
@@ -91,13 +95,13 @@ class Graph:
         if clip_shape:
             self.policy.limits.hop = clip_shape.hop
             overlaps = clip_shape.hop < clip_shape.length
-            self._for_batches = for_batches = ClipPreprocessor(
-                preprocessor, overlaps=overlaps, pinned=pins(options, preprocessor.device)
-            )
+            self._for_batches = for_batches = ClipPreprocessor(preprocessor, overlaps=overlaps)
         self.batcher = supervisor.watch(Batcher(for_batches, self.policy, options.batch_size, self._preprocess_workers))
         self.batcher.clip_shape = clip_shape
         stage = FreeRunningStage if options.detect_every == "auto" else ModelStage
-        self.model = supervisor.watch(stage(self.batcher, finder, self.policy)) if finder else None
+        self._turns = supervisor.watch(Turns(finder)) if finder and preprocessor.destination else None
+        find = self._turns.find if self._turns else finder
+        self.model = supervisor.watch(stage(self.batcher, find, self.policy)) if find else None
         if not finder:
             self.batcher.is_still = StillDropper()
         if carries:
@@ -108,7 +112,7 @@ class Graph:
         decoders = make_decoders(options, clock, cores, preprocessor)
         self.cache = Cache(options, options.cache, preprocessor.fitter) if options.cache else None
         filters: list[FrameFilter] = [preprocessor.accept, *([self.cache.keep] if self.cache else [])]
-        filters.append(LumaMaker(preprocessor.fitter, for_all=carries, is_expected=carries or has_motion))
+        filters.append(LumaMaker(preprocessor, for_all=carries, is_expected=carries or has_motion))
         context = SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
         if not (options.output or options.serve or options.cache or options.clip or is_lazy or has_motion):
             context.reduction_for = preprocessor.fitter.reduction_for
@@ -124,9 +128,12 @@ class Graph:
         self._latest: tuple[SourceState, int] = SourceState(""), 0  # Consumer time is attributed to this frame.
         self._handed_s: float | None = None
         self._connect_by_s = math.inf
+        self._loans: Loans | None = None
 
     def on_start(self) -> None:
         options = self.options
+        if self.preprocessor.device.type == "cuda":
+            self._loans = loans_on(self.preprocessor.device)
         if options.serve:
             from streampipe.serving.server import Server
 
@@ -163,6 +170,7 @@ class Graph:
         self.meter.stop_counting()
         self.preprocessor.free_memory()
         self._for_batches.free_memory()
+        self._loans = None
         if self.cache:
             self.cache.close()
 
@@ -186,7 +194,10 @@ class Graph:
             away_s = self._time_consumer()
             self.saver.wait_for_room()
             self.supervisor.check()
-            handed = (self.model or self.batcher).next_batch(away_s)
+            if loans := self._loans:
+                loans.collect_if_due()
+            with self._turns.caller_waiting() if self._turns else _AT_ANY_TIME:
+                handed = (self.model or self.batcher).next_batch(away_s)
         except Aborted:
             return None
         if handed is None:

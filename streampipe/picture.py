@@ -99,10 +99,21 @@ class Picture:
         return self
 
     def memory(self) -> tuple[int, ...] | None:
-        """Each plane's address and bytes per row; None if they are on a GPU."""
-        if not hasattr(self._planes[0], "ctypes"):
-            return None
+        """Each plane's address and bytes per row; None unless the CPU kernel can read them there."""
         return tuple(number for plane in self._planes for number in (plane.ctypes.data, plane.strides[0]))
+
+
+class CardPicture(Picture):
+    """One that a GPU decoded. Its ``planes`` are tensors there, which are whole by the time that they are given."""
+
+    __slots__ = ()
+
+    def memory(self) -> None:
+        return None
+
+    def card_memory(self) -> tuple[int, ...]:
+        """Each plane's address on the card and bytes per row, once it is whole."""
+        raise NotImplementedError
 
 
 class DeferredPicture(Picture):

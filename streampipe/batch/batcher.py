@@ -312,7 +312,7 @@ class Batcher:
             return None
         items = [pending.items[slot] for slot in slots]
         ages_s = [item.age_s(now_s) for item in items]
-        batch = make_batch(pending.buffer, slots, items, ages_s)
+        batch = make_batch(self._preprocessor, pending.buffer, slots, items, ages_s)
         if is_last_stage:
             self._meter.deliver(items, ages_s, now_s)
         return batch, items

@@ -18,12 +18,12 @@ from streampipe.runtime.state import Item
 
 
 class ClipPreprocessor(Preprocessor):
-    def __init__(self, of_frames: Preprocessor, *, overlaps: bool, pinned: bool) -> None:
-        super().__init__(of_frames.fitter)
+    def __init__(self, of_frames: Preprocessor, *, overlaps: bool) -> None:
+        super().__init__(of_frames.fitter, of_frames.fallbacks)
         of_frames.check_for_clips()
-        self.of_frames, self.overlaps, self.pool = of_frames, overlaps, Pool(pinned=pinned)
+        self.of_frames, self.overlaps, self.pool = of_frames, overlaps, Pool(pinned=of_frames.pinned)
         self.workers_per_core, self.serial, self.stages = of_frames.workers_per_core, of_frames.serial, of_frames.stages
-        self.chunk, self.device = 1, of_frames.device
+        self.chunk, self.device, self.destination = 1, of_frames.device, of_frames.destination
         self.lock = threading.Lock()  # held while frames that later clips need are made
 
     def free_memory(self) -> None:

@@ -27,7 +27,7 @@ class LazyBatch(Batch):
                 item.picture = item.picture if item.picture.fitted else item.picture.whole()
             buffer = self._preprocessor.fill_now(items)
             assert buffer is not None
-            self._tensor = buffer.tensor(list(range(len(items))))
+            self._tensor = self._preprocessor.moved(buffer.tensor(list(range(len(items)))))
         return self._tensor
 
     @tensor.setter
@@ -36,7 +36,7 @@ class LazyBatch(Batch):
 
     @property
     def device(self) -> torch.device:
-        return self._preprocessor.device
+        return self._preprocessor.destination or self._preprocessor.device
 
     def part(self, rows: list[int]) -> Batch:
         if len(rows) == len(self) or self._tensor is not None:
@@ -66,8 +66,8 @@ class LazyPreprocessor(Preprocessor):
     """A transform that does not fold is still run on every frame: only it knows its shape and its placement."""
 
     def __init__(self, eager: Preprocessor) -> None:
-        super().__init__(eager.fitter)
-        self._eager = eager
+        super().__init__(eager.fitter, eager.fallbacks)
+        self._eager, self.destination = eager, eager.destination
         self.workers_per_core, self.chunk, self.serial = eager.workers_per_core, eager.chunk, eager.serial
 
     def shape(self, item: Item) -> Hashable:

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from streampipe.batch.clip_tensors import ClipBuffer
 from streampipe.batch.lazy import LazyBatch, LazyBuffer
+from streampipe.batch.moving import MovingBatch
 from streampipe.errors import ConfigError
 from streampipe.frame import Batch, Frame
 from streampipe.picture import Picture
@@ -23,7 +24,16 @@ def _frame(item: Item, age_s: float, placement: Placement | str) -> Frame:
     return Frame(item.state.name, item.index, item.time_s, age_s * 1000, item.picture, placement, _timestamp(item))
 
 
-def make_batch(buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s: list[float]) -> Batch:
+def make_batch(
+    preprocessor: Preprocessor, buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s: list[float]
+) -> Batch:
+    batch = _where_made(buffer, slots, items, ages_s)
+    if preprocessor.destination is None or isinstance(batch, LazyBatch):
+        return batch
+    return MovingBatch(batch, preprocessor.destination)
+
+
+def _where_made(buffer: BatchBuffer, slots: list[int], items: list[Item], ages_s: list[float]) -> Batch:
     rows = list(zip(slots, items, ages_s, strict=True))
     if isinstance(buffer, ClipBuffer):
         clips = [
@@ -44,7 +54,7 @@ def preprocess_now(preprocessor: Preprocessor, pictures: list[Picture], indices:
     """One batch on the calling thread, with no pipeline around it."""
     items = [Item(_NO_SOURCE, next(indices), 0.0, 0.0, 0.0, picture) for picture in pictures]
     if buffer := preprocessor.fill_now(items):
-        return make_batch(buffer, list(range(len(items))), items, [0.0] * len(items))
+        return make_batch(preprocessor, buffer, list(range(len(items))), items, [0.0] * len(items))
     raise ConfigError(
         "a batch needs at least one picture, and all must come out in one size: set size, or pass them singly"
     )

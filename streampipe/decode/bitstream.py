@@ -55,6 +55,10 @@ class Bitstream:
         """What a fresh decoder must be sent first, to know what one that saw every packet so far knows."""
         return b""
 
+    def sets_sent(self) -> frozenset[bytes]:
+        """The units of that preamble."""
+        return frozenset()
+
 
 class _Vp8(Bitstream):
     def classify(self, packet: Any) -> PacketInfo:
@@ -124,6 +128,9 @@ class _NalUnits(Bitstream):
         return b"".join(
             (len(unit).to_bytes(size) if size else b"\x00\x00\x00\x01") + unit for unit in self._parameter_sets
         )
+
+    def sets_sent(self) -> frozenset[bytes]:
+        return frozenset(self._parameter_sets)
 
     def _is_whole(self, data: memoryview) -> bool:
         if not self._prefix_bytes:

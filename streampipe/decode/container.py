@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import av
+import av.codec.context
 import av.format
 import av.stream
 
@@ -45,8 +46,12 @@ class CodecTemplate:
     the display matrix among them.
     """
 
-    def __init__(self, stream: Any) -> None:
+    limits = _LIMITS
+
+    def __init__(self, stream: Any, sets_sent: Callable[[], frozenset[bytes]] = frozenset) -> None:
+        """``sets_sent`` gives the parameter sets that have come among the stream's packets so far."""
         context = stream.codec_context
+        self.sets_sent, self.sets_at_keyframe = sets_sent, frozenset[bytes]()
         self.codec: str = context.codec.canonical_name
         try:
             self.tag = context.codec_tag  # The copy loses it, and ProRes and raw video need it.
@@ -67,7 +72,8 @@ class CodecTemplate:
             context = output.add_stream_from_template(self.stream, opaque=True).codec_context
         if self.tag:
             context.codec_tag = self.tag
-        context.options = dict(_LIMITS)
+        context.options = dict(self.limits)
+        context.flags |= av.codec.context.Flags.unaligned  # or a crop at the left is rounded down
         return context
 
 
@@ -107,8 +113,8 @@ class Demuxer:
         if context is None:
             raise SourceError(f"{label}: its video codec is not one that FFmpeg can decode")
         check_size(label, context.height, context.width)
-        self.template = CodecTemplate(self.stream)
         self.bitstream = bitstream_for(context.codec, context.extradata or b"")
+        self.template = CodecTemplate(self.stream, self.bitstream.sets_sent)
         self.codec: str = context.codec.canonical_name
         self.pixels: int = context.height * context.width
         self.reorder_depth: int = context.reorder_depth
@@ -171,6 +177,7 @@ class Demuxer:
     def note_keyframe(self, packet: Any, preamble: bytes) -> None:
         if self.template.keyframe is None and not self.interlaced:
             self.template.keyframe = preamble + bytes(packet)
+            self.template.sets_at_keyframe = frozenset(unit for unit in self.bitstream.sets_sent() if unit in preamble)
 
     def read(self) -> Any | None:
         """The next packet, or None at the end."""

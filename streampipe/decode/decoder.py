@@ -61,7 +61,7 @@ class Decoder:
     """Errors are counted, not raised: the next packet may decode."""
 
     name = "cpu"
-    reach = 1  # how many times further than usual it may run ahead of the caller
+    hides_damage = False  # It makes a picture of damaged slices, and does not say so.
 
     def __init__(
         self,
@@ -164,20 +164,33 @@ class Decoder:
 class DecoderFactory:
     """Makes decoders on the CPU. A subclass adds a GPU's."""
 
+    reach = 1  # how many times further than usual those that share out files may run ahead of the caller
+
     def __init__(self, options: Options, clock: Clock, cores: int) -> None:
         self._options, self._clock = options, clock
         self.workers = cores  # the threads that share out files
 
+    def expect(self, template: CodecTemplate) -> None:
+        """Decoders for this stream will soon be asked for."""
+
+    def on_cpu(self, template: CodecTemplate, threads: int, *, strict: bool = False) -> Decoder:
+        return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict)
+
     def make(self, template: CodecTemplate, threads: int, worker: int | None, *, strict: bool = False) -> Decoder:
         """``worker`` numbers the threads that share out files; a camera or a paced file has none."""
-        return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict)
+        return self.on_cpu(template, threads, strict=strict)
+
+    def adapt(self, decoder: Decoder, template: CodecTemplate, threads: int, worker: int | None) -> bool:
+        """Have a drained decoder stand in for a new one, if it can."""
+        return decoder.template is template and decoder.threads == threads
 
 
 def make_decoders(options: Options, clock: Clock, cores: int, preprocessor: Preprocessor) -> DecoderFactory:
     if options.decoder != "cpu" and preprocessor.takes_gpu_frames and options.cache is None:
-        from streampipe.decode.nvdec import GpuDecoderFactory
+        from streampipe.decode.card.engines import Card
+        from streampipe.decode.card.factory import CardDecoderFactory
 
-        return GpuDecoderFactory(options, clock, cores, preprocessor.device)
+        return CardDecoderFactory(options, clock, cores, Card(preprocessor.device), preprocessor.fallbacks)
     if options.decoder == "nvdec":
         raise ConfigError("decoder 'nvdec' needs device='cuda', no cache, and no transform that cannot be folded whole")
     return DecoderFactory(options, clock, cores)

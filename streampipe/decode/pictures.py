@@ -117,7 +117,7 @@ class PictureMaker:
 
     def format_of(self, frame: Any, pixel_aspect: float) -> Format:
         key = (
-            frame.format.name,
+            (frame.sw_format or frame.format).name,
             frame.height,
             frame.width,
             frame.colorspace,
@@ -138,7 +138,7 @@ class PictureMaker:
         return _FramePicture(frame, form, self._nbytes)
 
     def _describe(self, frame: Any, pixel_aspect: float) -> None:
-        pixel_format = frame.sw_format if frame.format.name == "cuda" else frame.format
+        pixel_format = frame.sw_format or frame.format
         self._convert_to = None if storage_of(pixel_format.name) else _nearest_readable(pixel_format)
         storage = storage_of(self._convert_to or pixel_format.name)
         assert storage is not None

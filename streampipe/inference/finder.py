@@ -5,6 +5,7 @@ import itertools
 import time
 
 import numpy as np
+import torch
 
 from streampipe.batch.making import preprocess_now
 from streampipe.frame import Batch, Frame, crop
@@ -17,6 +18,7 @@ from streampipe.preprocess.arrays import from_array
 from streampipe.preprocess.crops import Cropper
 from streampipe.preprocess.devices import make_preprocessor
 from streampipe.preprocess.geometry import Region
+from streampipe.preprocess.gpu.streams import beside_caller
 
 _TILES_AT_ONCE = 16
 _TILES_AT_ONCE_ON_A_CPU = 2  # More would only push the network's layers out of the cache.
@@ -29,6 +31,10 @@ class Finder:
         self._cropper = Cropper(options) if options.tiles else None
 
     def __call__(self, batch: Batch) -> list[Result]:
+        with beside_caller(batch.device, "model"):
+            return self._find(batch)
+
+    def _find(self, batch: Batch) -> list[Result]:
         if not self._options.tiles:
             return self.model.find(batch, self._wanted)
         at_once = _TILES_AT_ONCE_ON_A_CPU if batch.device.type == "cpu" else _TILES_AT_ONCE
@@ -50,6 +56,9 @@ class Finder:
             size = (self._options.tiles,) * 2 if self._options.tiles else (1080, 1920)
             pictures = [from_array(np.zeros((*size, 3), np.uint8))] * self._options.batch_size
             batch = preprocess_now(make_preprocessor(self._options, None), pictures, itertools.count())
+            if batch.device.type == "cuda":  # The weights may still be on their way.
+                torch.cuda.synchronize(batch.device)
             began_s = time.monotonic()
-            self.model.find(batch, self._wanted)
+            with beside_caller(batch.device, "model"):
+                self.model.find(batch, self._wanted)
             self.model.warm_up_s = time.monotonic() - began_s

@@ -13,6 +13,7 @@ from streampipe.inference.carrying.tracks import Tracks
 from streampipe.inference.handing import hand_over
 from streampipe.inference.pacing import Pacing
 from streampipe.inference.result import Result
+from streampipe.preprocess.gpu.loans import finished
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.state import Item, PerSource
 from streampipe.runtime.wakeup import Wakeup
@@ -25,7 +26,7 @@ def _copy_of(batch: Batch, row: int) -> Batch:
     """The caller may change its own tensor while the model reads this one."""
     if isinstance(batch, LazyBatch):
         return batch.unmade([row])
-    return Batch(batch.tensor[row : row + 1].clone(), [batch.frames[row]])
+    return Batch(finished(batch.tensor[row : row + 1].clone()), [batch.frames[row]])
 
 
 class FreeRunningStage:

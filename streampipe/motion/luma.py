@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from streampipe.options.style import Style
 from streampipe.picture import Color, Format
-from streampipe.preprocess.buffers import Fitter
+from streampipe.preprocess.buffers import Preprocessor
 from streampipe.preprocess.cpu import Kernel, compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Region, place, window_of
 from streampipe.runtime.state import Item
@@ -60,18 +60,18 @@ def _shrinking(form: Format, region: Region | None) -> tuple[Kernel, Region]:
 class LumaMaker:
     """A frame filter, so it runs while the decoder's planes are still in the cache."""
 
-    def __init__(self, fitter: Fitter, *, for_all: bool, is_expected: bool) -> None:
-        self._fitter, self._for_all = fitter, for_all
+    def __init__(self, preprocessor: Preprocessor, *, for_all: bool, is_expected: bool) -> None:
+        self._preprocessor, self._fitter, self._for_all = preprocessor, preprocessor.fitter, for_all
         if is_expected:
             compile_kernel("uint8")
+            preprocessor.get_ready_to_render(_GREY)
 
     def __call__(self, item: Item) -> None:
         if not (self._for_all or item.state.motion):
             return
         picture = item.picture.fitted or item.picture.whole()
         kernel, window = _shrinking(picture.format, None if item.picture.fitted else item.state.roi)
-        pixels = np.empty(kernel.plan.shape, np.uint8)
-        kernel.bind(picture, pixels)()
+        pixels = self._preprocessor.render(picture, kernel)
         item.luma = Luma(pixels[0], self._cached_window(item) if item.picture.fitted else window, item.time_s)
 
     def _cached_window(self, item: Item) -> tuple[float, float, float, float]:

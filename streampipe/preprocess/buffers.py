@@ -5,13 +5,14 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options.style import Style
 from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.picture import Format, Picture
-from streampipe.preprocess.cpu import bind_once, compile_kernel, kernel_for
+from streampipe.preprocess.cpu import Kernel, bind_once, compile_kernel, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
 from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.pool import Pool
@@ -55,7 +56,7 @@ class Fitter:
     def __init__(self, options: TensorOptions) -> None:
         self._options = options
         self.fit = lru_cache(maxsize=256)(self._fit)  # as far as it is the same for every frame
-        self.dtype, self.antialias = options.dtype, options.antialias
+        self.style = options.style  # that of most pictures
         self.key = ""  # what decides the resized pixels, beyond the options themselves
         self.plans_singly = False  # Its pictures seldom share a plan.
 
@@ -75,7 +76,7 @@ class Fitter:
 
     def reduction_for(self, state: SourceState, index: int, size: tuple[int, int]) -> int:
         """By how much a JPEG may be decoded smaller: 1, 2, 4 or 8. Only a filter that averages anyway allows it."""
-        if not self.antialias or min(size) < _SMALLEST_TO_REDUCE:
+        if not self.style.antialias or min(size) < _SMALLEST_TO_REDUCE:
             return 1
         try:
             placement, style = self._place_frame(state, index, size)
@@ -137,10 +138,15 @@ class Preprocessor:
     serial = False  # one frame at a time, in order
     stages = "preprocess", "transfer"  # what the report calls the work on each frame, and the work on each batch
     device = torch.device("cpu")
+    destination: torch.device | None = None  # where a finished tensor is moved, by the thread that reads it
     takes_gpu_frames = False
+    pinned = False
 
-    def __init__(self, fitter: Fitter) -> None:
-        self.fitter, self.fallbacks = fitter, Fallbacks()
+    def __init__(self, fitter: Fitter, fallbacks: Fallbacks) -> None:
+        self.fitter, self.fallbacks = fitter, fallbacks
+
+    def moved(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self.destination) if self.destination else tensor
 
     def shape(self, item: Item) -> Hashable:
         """Frames of different shapes cannot share a buffer."""
@@ -165,6 +171,15 @@ class Preprocessor:
 
     def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
         """Make the plan that ``prepare`` would otherwise make."""
+
+    def get_ready_to_render(self, style: Style) -> None:
+        """Compile what ``render`` needs, beyond the CPU kernel."""
+
+    def render(self, picture: Picture, kernel: Kernel) -> Any:
+        """A small array of the picture, made where its planes are."""
+        out = np.empty(kernel.plan.shape, kernel.plan.style.dtype)
+        kernel.bind(picture, out)()
+        return out
 
     def check_for_clips(self) -> None:
         """Raise ConfigError if the frames of a clip cannot be treated alike."""
@@ -191,10 +206,10 @@ class Preprocessor:
 
 
 class CpuPreprocessor(Preprocessor):
-    def __init__(self, fitter: Fitter, *, pinned: bool) -> None:
-        super().__init__(fitter)
-        self.pool = Pool(pinned=pinned)
-        compile_kernel(fitter.dtype)
+    def __init__(self, fitter: Fitter, fallbacks: Fallbacks, *, pinned: bool) -> None:
+        super().__init__(fitter, fallbacks)
+        self.pinned, self.pool = pinned, Pool(pinned=pinned)
+        compile_kernel(fitter.style.dtype)
 
     def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
         kernel_for(picture.format, placement, style)

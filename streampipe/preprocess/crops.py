@@ -64,7 +64,7 @@ class Cropper:
         if not (buffer := self._preprocessor.fill_now(items)):
             raise ConfigError(_ONE_SIZE)
         slots = list(range(len(items)))
-        return buffer.tensor(slots), [buffer.placements[slot] for slot in slots]
+        return self._preprocessor.moved(buffer.tensor(slots)), [buffer.placements[slot] for slot in slots]
 
     def _cut_together(
         self, pool: Pool, parts: list[tuple[Picture, list[Region]]]
@@ -92,7 +92,7 @@ class Cropper:
                     kernel.run_parts(picture, placements[rows], array[rows])
 
         _in_shares(fill, len(placements), min(self._threads, array.nbytes // _BYTES_WORTH_A_THREAD))
-        return as_delivered(tensor, style), placements
+        return self._preprocessor.moved(as_delivered(tensor, style)), placements
 
 
 def _in_shares(fill: Callable[[int, int], None], rows: int, threads: int) -> None:

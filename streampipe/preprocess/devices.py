@@ -1,13 +1,14 @@
 """Picks where frames are preprocessed, from the options and the machine."""
 
-import importlib.util
-
 import torch
 
 from streampipe.budgets.meter import Meter
 from streampipe.errors import ConfigError
 from streampipe.options.tensor import TensorOptions
 from streampipe.preprocess.buffers import CpuPreprocessor, Fitter, Preprocessor
+from streampipe.preprocess.gpu.preprocessor import DevicePreprocessor
+from streampipe.preprocess.gpu.self_check import why_not_pinned
+from streampipe.runtime.fallbacks import Fallbacks, cause_of
 
 
 def _cards() -> int:
@@ -15,9 +16,19 @@ def _cards() -> int:
     return torch.cuda.device_count()
 
 
-def resolve_device(name: str) -> torch.device:
-    if name == "auto":  # The CPU kernel beats plain torch on Apple's GPUs.
-        name = "cuda" if _cards() and torch.cuda.is_available() else "cpu"
+def _card_or_cpu(fallbacks: Fallbacks) -> str:
+    if not (_cards() and torch.cuda.is_available()):
+        return "cpu"
+    try:
+        torch.ones(1, device="cuda").add(1).item()
+    except RuntimeError as error:  # The card is full, or too old or too new for this torch.
+        fallbacks.note("the GPU", "the CPU", cause_of(error))
+        return "cpu"
+    return "cuda"
+
+
+def resolve_device(name: str, fallbacks: Fallbacks | None = None) -> torch.device:
+    name = _card_or_cpu(fallbacks or Fallbacks()) if name == "auto" else name
     device = torch.device(name)
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise ConfigError("device 'mps' needs a Mac with a GPU that torch can use; choose cpu or auto")
@@ -33,30 +44,35 @@ def resolve_device(name: str) -> torch.device:
     return device if device.index is not None else torch.device("cuda", torch.cuda.current_device())
 
 
-def pins(options: TensorOptions, device: torch.device) -> bool:
+def _pins(options: TensorOptions, device: torch.device, fallbacks: Fallbacks) -> bool:
     """A DataLoader's worker must not start CUDA: its parent does the pinning."""
     if options.pin_memory is False or device.type != "cpu" or torch.utils.data.get_worker_info():
         return False
-    return _cards() > 0 and not torch.cuda._is_in_bad_fork() and torch.cuda.is_available()
+    if not _cards() or torch.cuda._is_in_bad_fork() or not torch.cuda.is_available():
+        return False
+    if why := why_not_pinned():
+        fallbacks.note("pinned memory", "ordinary memory", why)
+    return not why
 
 
 def make_preprocessor(options: TensorOptions, meter: Meter | None) -> Preprocessor:
-    device = resolve_device(options.device)
-    pinned = pins(options, device)
+    fallbacks = Fallbacks()
+    device = resolve_device(options.device, fallbacks)
+    pinned = _pins(options, device, fallbacks)
 
     def fused(fitter: Fitter) -> Preprocessor:
-        if device.type == "cpu":
-            return CpuPreprocessor(fitter, pinned=pinned)
-        from streampipe.preprocess.gpu import DevicePreprocessor
-
-        return DevicePreprocessor(
-            fitter, device, triton=device.type == "cuda" and bool(importlib.util.find_spec("triton"))
-        )
+        if device.type == "cuda":
+            return DevicePreprocessor(fitter, device, fallbacks)
+        return CpuPreprocessor(fitter, fallbacks, pinned=pinned)
 
     if options.transform is None:
-        return fused(Fitter(options))
-    from streampipe.preprocess.transforms.fitting import ChainFitter
-    from streampipe.preprocess.transforms.steps import TransformPreprocessor
+        preprocessor = fused(Fitter(options))
+    else:
+        from streampipe.preprocess.transforms.fitting import ChainFitter
+        from streampipe.preprocess.transforms.steps import TransformPreprocessor
 
-    chain = ChainFitter(options)
-    return TransformPreprocessor(chain, fused(chain), meter, pinned=pinned)
+        chain = ChainFitter(options)
+        preprocessor = TransformPreprocessor(chain, fused(chain), meter)
+    if device.type == "mps":  # Two threads in Metal can abort the process, so no worker goes there.
+        preprocessor.destination = device
+    return preprocessor

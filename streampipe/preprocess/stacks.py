@@ -5,6 +5,8 @@ from itertools import groupby
 
 import torch
 
+from streampipe.preprocess.gpu.loans import finished
+
 
 class Stacks:
     def __init__(self, device: torch.device) -> None:
@@ -17,13 +19,9 @@ class Stacks:
         """``stack`` makes a tensor of each run of slots whose ``samples`` are alike. Returns those runs."""
         for _, run in groupby(slots, lambda slot: (samples[slot].shape, samples[slot].dtype)):
             group = list(run)
-            self._stacks.append((group, stack(group).to(self._device)))
-        if self._device.type == "cuda":  # The caller may use any stream.
-            torch.cuda.current_stream(self._device).synchronize()
+            self._stacks.append((group, finished(stack(group).to(self._device))))
         return [group for group, _ in self._stacks]
 
     def rows(self, slots: list[int]) -> torch.Tensor:
         group, stack = next(each for each in self._stacks if slots[0] in each[0])
-        if stack.is_cuda:
-            stack.record_stream(torch.cuda.current_stream(stack.device))
-        return stack if slots == group else stack[[group.index(slot) for slot in slots]]
+        return stack if slots == group else finished(stack[[group.index(slot) for slot in slots]])

@@ -1,14 +1,19 @@
 """``python -m tools.check_gpu`` runs these with skips counted as failures."""
 
+import asyncio
+import os
 import subprocess
 import sys
 
+import av
 import numpy as np
 import pytest
 import torch
+from av.bitstream import BitStreamFilterContext
 from torchvision.transforms import v2
 
 import streampipe
+from streampipe.preprocess.gpu import loans
 from tests.sources.file.test_decoding import KINDS
 from tests.support import RAW, SAMPLE, numbers, play
 from tools.clips import number_in
@@ -32,24 +37,78 @@ def test_a_pinned_buffer_is_not_used_again_while_the_callers_copy_is_under_way(s
     assert [number_in(copy[0].cpu()) for copy in copies] == list(range(60))
 
 
-@pytest.mark.parametrize("decoder", ["cpu", "nvdec"])
-def test_a_tensor_is_safe_on_the_callers_own_delayed_stream(camera_clip, decoder):
-    stream, copies = torch.cuda.Stream(), []
-    with torch.cuda.stream(stream):
-        for batch in streampipe.Pipeline(camera_clip, **RAW, device="cuda", decoder=decoder, batch_size=4):
+class LateReader:
+    """Reads each tensor on a stream of its own, long after it has let go of it."""
+
+    def __init__(self):
+        self.stream, self.copies = torch.cuda.Stream(), []
+
+    def read(self, tensor):
+        with torch.cuda.stream(self.stream):
             torch.cuda._sleep(DELAY_CYCLES)
-            copies += batch.tensor.clone()
-    stream.synchronize()
-    assert [number_in(copy.cpu()) for copy in copies] == list(range(300))
+            self.copies += tensor.clone()
+
+    def numbers(self):
+        self.stream.synchronize()
+        return [number_in(copy.cpu()) for copy in self.copies]
+
+
+@pytest.mark.parametrize("options", [{"decoder": "cpu"}, {"decoder": "nvdec"}, {"model": lambda tensor: None}])
+def test_a_tensor_is_safe_on_a_stream_entered_inside_the_loop(camera_clip, monkeypatch, options):
+    monkeypatch.setattr(loans, "_MOST_BYTES", 8 << 20)
+    reader = LateReader()
+    for batch in streampipe.Pipeline(camera_clip, **RAW, device="cuda", batch_size=4, **options):
+        reader.read(batch.tensor)
+    assert reader.numbers() == list(range(300))
+
+
+def test_and_under_async_for(camera_clip):
+    async def run():
+        async with streampipe.Pipeline(camera_clip, **RAW, device="cuda", batch_size=4) as pipe:
+            async for batch in pipe:
+                reader.read(batch.tensor)
+
+    reader = LateReader()
+    asyncio.run(run())
+    assert reader.numbers() == list(range(300))
+
+
+def test_without_the_loans_that_reader_does_see_later_frames(camera_clip, monkeypatch):
+    monkeypatch.setattr(loans.Loans, "hold", lambda *_: None)
+    reader = LateReader()
+    for batch in streampipe.Pipeline(camera_clip, **RAW, device="cuda", batch_size=4):
+        reader.read(batch.tensor)
+    assert reader.numbers() != list(range(300))
 
 
 @pytest.mark.parametrize("name", ["pyramid.mp4", "pyramid.h264", "cra.mp4", "vp9.webm", "av1.mkv"])
 def test_engines_share_a_file_and_agree_with_the_cpu(clip, name):
     path = clip(name, 150, (240, 320), **KINDS[name], prepare=lambda stream: stream.set_display_rotation(90))
     assert (joined(path, size=200, device="cuda", decoder="nvdec") - joined(path, size=200)).abs().max() <= 1 / 255
-    assert name == "av1.mkv" or set(play(path, device="cuda", decoder="nvdec")[1]["sources"][name]["decoders"]) == {
-        "nvdec"
-    }
+    assert set(play(path, device="cuda", decoder="nvdec")[1]["sources"][name]["decoders"]) == {"nvdec"}
+
+
+@pytest.mark.parametrize(
+    "change", [{"size": (128, 256)}, {"pix_fmt": "yuv444p"}, {"pix_fmt": "yuv420p10le"}, {"pix_fmt": "yuv444p10le"}]
+)
+@pytest.mark.parametrize(("suffix", "codec"), [("h264", "libx264"), ("hevc", "libx265")])
+def test_a_change_midway_loses_nothing(clip, tmp_path, suffix, codec, change):
+    usual = {"frames": 30, "size": (240, 320), "codec": codec}
+    first, second = clip(f"a.{suffix}", **usual), clip(f"b.{suffix}", **usual | change)
+    (path := tmp_path / f"c.{suffix}").write_bytes(first.read_bytes() + second.read_bytes() + first.read_bytes())
+    assert (joined(path, size=200, device="cuda", decoder="nvdec") - joined(path, size=200)).abs().max() <= 1 / 255
+
+
+@pytest.mark.parametrize("codec", ["h264", "hevc"])
+def test_a_crop_at_the_top_and_left_is_applied(clip, tmp_path, codec):
+    whole = clip(f"a.{codec}", 30, (240, 320), codec="libx264" if codec == "h264" else "libx265")
+    with av.open(str(whole)) as container, open(path := tmp_path / f"b.{codec}", "wb") as file:
+        cropping = BitStreamFilterContext(f"{codec}_metadata=crop_top=6:crop_left=10", container.streams.video[0])
+        file.writelines(bytes(each) for packet in container.demux() if packet.size for each in cropping.filter(packet))
+    frames, report = play(path, device="cuda", decoder="nvdec")
+    assert set(report["sources"][path.name]["decoders"]) == {"nvdec"}
+    ours = joined(path, **RAW, device="cuda", decoder="nvdec")
+    assert (ours.int() - joined(whole, **RAW)[:, 6:, 10:]).abs().max() <= 1 and frames[0].size == (234, 310)
 
 
 def test_what_the_card_cannot_decode_goes_to_the_cpu(clip):
@@ -62,11 +121,12 @@ def test_what_the_card_cannot_decode_goes_to_the_cpu(clip):
 
 
 def test_the_corpus_agrees_within_a_level(corpus):
+    apart = {}
     for path in sorted((corpus / "formats").iterdir()):
         if path.name != "audio_only.mp4":
-            assert (
-                joined(path, size=224, end=0.5, device="cuda") - joined(path, size=224, end=0.5)
-            ).abs().max() <= 1 / 255, path.name
+            ours = joined(path, size=224, end=0.5, device="cuda", decoder="nvdec")
+            apart[path.name] = round(float((ours - joined(path, size=224, end=0.5)).abs().max()) * 255, 2)
+    assert {name: levels for name, levels in apart.items() if levels > 1} == {}
 
 
 def test_image_and_saving_work_from_gpu_frames(camera_clip, tmp_path):
@@ -115,3 +175,15 @@ assert all(batch.tensor.device.index == last for batch in Pipeline({str(SAMPLE)!
 assert not any(torch._C._cuda_hasPrimaryContext(card) for card in range(last))
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_without_a_c_compiler_it_steps_down_to_torch(tmp_path):
+    code = f"""
+import streampipe
+with streampipe.Pipeline({str(SAMPLE)!r}, device="auto", end=0.2) as pipe:
+    assert all(batch.tensor.is_cuda for batch in pipe)
+report = pipe.report().to_dict()
+assert report["path"] == "torch on cuda:0" and report["fallbacks"][0]["from"] == "the Triton kernel"
+"""
+    slim = os.environ | {"CC": str(tmp_path / "none"), "TRITON_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", code], env=slim).returncode == 0

@@ -15,9 +15,11 @@ from streampipe.decode.decoder import Decoder, DecoderFactory
 from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.cpu import render
 from streampipe.preprocess.geometry import place
-from streampipe.preprocess.gpu import DevicePreprocessor
+from streampipe.preprocess.gpu.converter import Converter
+from streampipe.preprocess.gpu.preprocessor import DevicePreprocessor
 from streampipe.preprocess.plan import make_plan
-from tests.preprocess.cases import as_tensors, levels_apart, pictures, styles
+from streampipe.runtime.fallbacks import Fallbacks
+from tests.preprocess.cases import levels_apart, pictures, styles
 from tests.support import needs_module, numbers, play
 
 DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
@@ -27,16 +29,12 @@ DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device(
 @given(st.lists(pictures(largest=40), min_size=1, max_size=3), styles(), st.sampled_from(["letterbox", "crop"]))
 def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, style, fit):
     needs_module("triton")
-    from streampipe.preprocess import gpu_kernel
-
     batch = [
         each for each in batch if style.channels != "stored" or each.format.components == batch[0].format.components
     ]
     plans = [make_plan(each.format, place(each.format.size, (19, 23), fit), style) for each in batch]
-    planes = [[plane.to(DEVICE) for plane in as_tensors(each)] for each in batch]
-    described = [gpu_kernel.describe(*frame) for frame in zip(planes, plans, strict=True)]
-    out = torch.empty(len(batch), *plans[0].shape, dtype=getattr(torch, style.dtype), device=DEVICE)
-    gpu_kernel.convert(torch.tensor([row for row, _ in described]).to(DEVICE), out, style.layout)
+    converter = Converter(DEVICE, triton=True, pins=False)
+    out, _ = converter.convert([(converter.stage(each), plan) for each, plan in zip(batch, plans, strict=True)])
     for ours, picture, plan in zip(out.cpu(), batch, plans, strict=True):
         assert levels_apart(ours, torch.from_numpy(render(picture, plan.placement, style)).view(out.dtype), plan) <= 1
 
@@ -45,22 +43,26 @@ def test_one_launch_matches_the_cpu_kernel_for_frames_of_mixed_kinds(batch, styl
 def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, monkeypatch, triton):
     if triton:
         needs_module("triton")
-        from streampipe.preprocess import gpu_kernel
+        from streampipe.preprocess.gpu import kernel
 
-        def convert(*arguments, lock=threading.Lock(), convert=gpu_kernel.convert):  # noqa: B008
+        def convert(*arguments, lock=threading.Lock(), convert=kernel.convert):  # noqa: B008
             with lock:  # The interpreter can run only one launch at a time.
                 convert(*arguments)
 
-        monkeypatch.setattr(gpu_kernel, "convert", convert)
+        monkeypatch.setattr(kernel, "convert", convert)
     sources, options = (
         [short, clip(None, 3, (64, 48), pix_fmt="yuv420p10le")],
-        {"size": 24, "batch_size": 4, "end": 0.1},
+        {"size": 24, "batch_size": 4, "end": 0.1, "decoder": "cpu"},
     )
     expected = [batch.tensor for batch in streampipe.Pipeline(sources, **options)]
-    monkeypatch.setattr(
-        "streampipe.graph.make_preprocessor",
-        lambda options, _: DevicePreprocessor(Fitter(options), DEVICE, triton=triton),
-    )
+
+    def on_device(options, _):
+        preprocessor = DevicePreprocessor(Fitter(options), DEVICE, Fallbacks())
+        assert preprocessor.converter.triton or not triton
+        preprocessor.converter = preprocessor.converter._replace(triton=triton)
+        return preprocessor
+
+    monkeypatch.setattr("streampipe.graph.make_preprocessor", on_device)
     with streampipe.Pipeline(sources, **options) as pipe:
         assert all(
             torch.allclose(batch.tensor.cpu(), theirs, atol=1 / 255)
@@ -72,12 +74,14 @@ def test_a_pipeline_through_the_device_path_gives_the_cpus_tensors(short, clip, 
     }.items()
 
 
-def test_many_decoders_of_unequal_reach_keep_the_order_and_the_report_says_which_ran(clip, monkeypatch):
+def test_many_decoders_keep_the_order_and_the_report_says_which_ran(clip, monkeypatch):
     class Mixed(DecoderFactory):
+        reach = 3
+
         def make(self, template, threads, worker, **settings):
             decoder = super().make(template, threads, worker, **settings)
             if worker < 7:
-                decoder.name, decoder.reach = "engine", 5
+                decoder.name = "engine"
             return decoder
 
     monkeypatch.setattr("streampipe.graph.make_decoders", lambda options, clock, cores, gpu: Mixed(options, clock, 19))
@@ -91,7 +95,7 @@ def test_the_kernel_compiles_for_a_real_card():
     code = """
 import triton
 from triton.backends.compiler import GPUTarget
-from streampipe.preprocess.gpu_kernel import _convert
+from streampipe.preprocess.gpu.kernel import _convert
 for out, channels, planar in ("*fp32", 3, True), ("*bf16", 4, False), ("*u8", 1, True):
     constants = {"CHANNELS": channels, "PLANAR": planar, "ROUND": 0.5, "BLOCK": 256}
     types = {"rows": "*i64", "out": out, "height": "i32", "width": "i32"} | dict.fromkeys(constants, "constexpr")

@@ -1,6 +1,6 @@
 """On an NVIDIA card, beside TorchCodec where it is installed. The footage must be an MP4 file.
 
-python -m tools.benchmarks.gpu FOOTAGE [--parts one_file many_files paced on_the_cpu]
+python -m tools.benchmarks.gpu FOOTAGE [--parts one_file many_files with_a_model paced on_the_cpu]
 """
 
 import importlib.util
@@ -9,6 +9,7 @@ from functools import partial
 
 import av
 import torch
+import torchvision
 
 import streampipe
 from tools.benchmarks import peers
@@ -16,6 +17,7 @@ from tools.benchmarks.timing import check_same, header, race, row, run_parts, ta
 from tools.benchmarks.video import frames_of, ours
 
 BATCH = 32
+AT_640 = {"size": 640, "fit": "letterbox", "antialias": False, "normalize": "unit"}
 
 
 def looped(footage, path, frames):
@@ -66,7 +68,7 @@ def compare(title, paths):
         first = next(iter(streampipe.Pipeline(paths[0], device="cuda"))).tensor[0]
         check_same("TorchCodec", first.cpu(), next(torchcodec_batches(paths[0]))[0].cpu(), 3)
         contenders["TorchCodec, a thread for each file"] = partial(torchcodec, paths)
-    table(title, race(contenders, 1))
+    table(title, race(contenders))
 
 
 def one_file(footage, work):
@@ -77,16 +79,49 @@ def many_files(footage, work):
     compare("32 files", [looped(footage, work / "each.mp4", 600)] * 32)
 
 
-def paced(footage, _work):
-    with streampipe.Pipeline([footage] * 64, device="cuda", realtime=True, batch_size=BATCH, end=10) as pipe:
+def small_model():
+    """ResNet-18 in half precision. At 640 x 640 it is 15 billion multiplications, between YOLO11's s and m."""
+    return torchvision.models.resnet18().eval().to("cuda", torch.float16, memory_format=torch.channels_last)
+
+
+def with_a_model(footage, work):
+    path, network = looped(footage, work / "long.mp4", 6000), small_model()
+    options = {"device": "cuda", "batch_size": BATCH, "dtype": "float16", "layout": "channels_last"}
+
+    def in_a_loop(batches):
+        with torch.inference_mode():
+            return sum(len(network(batch).argmax(1).tolist()) for batch in batches())
+
+    def on_a_stream(batches):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return in_a_loop(batches)
+
+    def our_batches():
+        return (batch.tensor for batch in streampipe.Pipeline(path, **options))
+
+    def their_batches():
+        return (batch.to(torch.float16, memory_format=torch.channels_last) for batch in torchcodec_batches(path))
+
+    contenders = {
+        "streampipe": partial(ours, path, model=network, **AT_640, **options),
+        "the model in your loop": partial(in_a_loop, our_batches),
+        "the model in your loop, on its own stream": partial(on_a_stream, our_batches),
+    }
+    if importlib.util.find_spec("torchcodec"):
+        contenders["TorchCodec"] = partial(in_a_loop, their_batches)
+    contenders["streampipe"](end=3)
+    table("one long file and a model", race(contenders))
+
+
+def paced(footage, work, sources=64, seconds=20, **options):
+    path = looped(footage, work / "paced.mp4", 30 * seconds)
+    options = {"device": "cuda", "realtime": True, "batch_size": BATCH, "end": seconds, **AT_640, **options}
+    with streampipe.Pipeline([path] * sources, model=small_model(), **options) as pipe:
         delivered = sum(map(len, pipe))
-    header("64 paced sources", "delivered", "read", "total p99 ms")
-    row(
-        "streampipe",
-        delivered,
-        sum(state.read for state in pipe.source_states),
-        pipe.report().to_dict()["stages"]["total"]["p99_ms"],
-    )
+    total = pipe.report().to_dict()["stages"]["total"]
+    header(f"{sources} paced sources and a model", "delivered", "read", "total p50 ms", "total p99 ms")
+    row("streampipe", delivered, sum(state.read for state in pipe.source_states), total["p50_ms"], total["p99_ms"])
+    return pipe.report()
 
 
 def on_the_cpu(footage, work):
@@ -104,4 +139,4 @@ def on_the_cpu(footage, work):
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, one_file, many_files, paced, on_the_cpu)
+    run_parts(__doc__, one_file, many_files, with_a_model, paced, on_the_cpu)

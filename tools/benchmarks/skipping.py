@@ -17,6 +17,8 @@ import streampipe
 from streampipe.inference.carrying.tracks import Tracks
 from streampipe.motion.gate import Gate
 from streampipe.motion.luma import LumaMaker
+from streampipe.options.tensor import TensorOptions
+from streampipe.preprocess.devices import make_preprocessor
 from streampipe.runtime.state import Item, SourceState
 from tools.benchmarks.timing import header, race, row, table
 from tools.clips import write_clip
@@ -73,7 +75,7 @@ def costs(corpus, _work):
     """Of one core. Each frame's small luma plane is made straight after it is decoded."""
     cv2.setNumThreads(1)
     header("ms a frame", "the luma plane", "the gate", "carrying 25 boxes")
-    make, state = LumaMaker(None, for_all=True, is_expected=True), SourceState("")
+    make, state = LumaMaker(make_preprocessor(TensorOptions(), None), for_all=True, is_expected=True), SourceState("")
     for name, (clip, _) in CLIPS.items():
         times, gate, tracks = [], Gate(1), None
         for batch in itertools.islice(streampipe.Pipeline(corpus / "footage" / clip, size=8, workers=1), 100):

@@ -14,6 +14,7 @@ from streampipe.inference.result import Result
 from streampipe.inference.wanted import Wanted
 from streampipe.options.sizing import Sizing
 from streampipe.runtime.cores import usable_cores
+from streampipe.runtime.fallbacks import cause_of
 
 Extent = tuple[int, int, int, int]
 
@@ -118,8 +119,7 @@ def loaded(name: str, load: Callable[[], Any]) -> Any:
     try:
         return load()
     except Exception as error:  # Each library has errors of its own for a bad file or a missing download.
-        cause = next(iter(str(error).strip().splitlines()), repr(error))
-        raise ConfigError(f"model {name!r} could not be loaded: {cause}") from None
+        raise ConfigError(f"model {name!r} could not be loaded: {cause_of(error)}") from None
 
 
 def needs_extra(name: str, extra: str) -> ConfigError:

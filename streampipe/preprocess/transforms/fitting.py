@@ -23,7 +23,7 @@ class ChainFitter(Fitter):
         self._start, self._methods = input_of(self.steps), with_methods(self.steps)
         self._any_fold = lru_cache(maxsize=256)(lambda size, region: self._fold(size, region, KeyedDice()))
         self.usual = self._any_fold((2160, 3840), None)
-        self.dtype, self.antialias = self.usual.style.dtype, self.usual.style.antialias
+        self.style = self.usual.style
         self.is_random = self.usual.after_fixed is not None
         fixed = takewhile(lambda step: "Random" not in str(own_name(step)), self.steps[: self.usual.count])
         geometry = [step for step in fixed if own_name(step) in ("Resize", "CenterCrop")]

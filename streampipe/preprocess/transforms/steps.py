@@ -16,7 +16,7 @@ from streampipe.options.style import Style
 from streampipe.options.tensor import check_batch_bytes
 from streampipe.picture import Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
-from streampipe.preprocess.cpu import compile_kernel
+from streampipe.preprocess.cpu import Kernel, compile_kernel
 from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.pool import Pool
 from streampipe.preprocess.stacks import Stacks
@@ -79,15 +79,16 @@ class TransformPreprocessor(Preprocessor):
 
     fitter: ChainFitter
 
-    def __init__(self, fitter: ChainFitter, fused: Preprocessor, meter: Meter | None, *, pinned: bool) -> None:
+    def __init__(self, fitter: ChainFitter, fused: Preprocessor, meter: Meter | None) -> None:
         """Without a ``meter`` the caller's own thread runs the steps, and without a seed they then draw as usual."""
-        super().__init__(fitter)
+        super().__init__(fitter, fused.fallbacks)
         self.fused, self.meter, self.device = fused, meter, fused.device
-        self.scratch, self.pool = Pool(pinned=False), Pool(pinned=pinned)
+        self.pinned = fused.pinned
+        self.scratch, self.pool = Pool(pinned=False), Pool(pinned=self.pinned)
         rest = fitter.steps[fitter.usual.count :]
         if rest:
             self.workers_per_core, self.chunk, self.serial = 1, 1, not all(map(_is_pure, rest))
-            compile_kernel(fitter.dtype)
+            compile_kernel(fitter.style.dtype)
         else:
             self.stages, self.takes_gpu_frames = fused.stages, fused.takes_gpu_frames
         if fitter.seed is None and meter and (rest or fitter.is_random):
@@ -104,6 +105,12 @@ class TransformPreprocessor(Preprocessor):
 
     def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
         self.fused.plan_ahead(picture, placement, style)
+
+    def get_ready_to_render(self, style: Style) -> None:
+        self.fused.get_ready_to_render(style)
+
+    def render(self, picture: Picture, kernel: Kernel) -> Any:
+        return self.fused.render(picture, kernel)
 
     def free_memory(self) -> None:
         self.fused.free_memory()

@@ -137,7 +137,11 @@ class LiveDecoding:
         if self._decoder is None or kind != self._decoder_kind:
             self.finish()
             self._skipper.skipping = None
-            self._use(self._context.decoders.make(template, kind[0], None, strict=is_strict), kind)
+            decoders = self._context.decoders
+            if self._intake.stream.shows_loss:
+                self._use(decoders.make(template, kind[0], None, strict=is_strict), kind)
+            else:
+                self._use(decoders.on_cpu(template, kind[0], strict=is_strict), kind)
         if stopped_for:
             self._whole_from_s, self._reason_before = -math.inf if is_strict else math.inf, stopped_for
 

@@ -5,12 +5,14 @@ from typing import Any
 
 from streampipe.decode.container import Demuxer
 from streampipe.decode.network import Network
+from streampipe.options import urls
 from streampipe.runtime.clock import Clock
 from streampipe.sources.camera.pacing import at_their_pace
 from streampipe.sources.camera.stream import Arrival, Description, LiveStream
 from streampipe.sources.video import VideoSource
 
 _PARSED = ("mpegts", "hls", "rtsp", "rtp", "h264", "hevc")  # FFmpeg finds a frame's end where the next one begins.
+_OVER_RTP = ("rtsp", "rtp", "sdp")  # FFmpeg keeps the sequence numbers to itself.
 _HLS_QUIET_S = 10.0
 
 
@@ -30,6 +32,8 @@ class DemuxedStream(LiveStream):
         self.label, self.format, self.codec, self.bitstream = video.label, video.format, video.codec, video.bitstream
         self.reader = "streampipe" if video.feed else "ffmpeg"
         self.has_lag = not source.is_replayed and video.format != "hls"
+        is_udp = isinstance(source.location, str) and urls.scheme_of(source.location) == "udp"
+        self.shows_loss = not is_udp and video.format not in _OVER_RTP
         if video.origin.hls:
             self.quiet_s = max(_HLS_QUIET_S, 3 * video.origin.hls.playlist.target_s)
         video.pause = network.pause

@@ -33,6 +33,7 @@ class LiveStream:
 
     reader = "streampipe"
     has_lag = True  # Its frames come as soon as they can, so their timestamps show any delay upstream.
+    shows_loss = True  # Its transport loses nothing, or says when it has. Otherwise only a CPU decoder can tell.
     quiet_s = 0.0  # how long it may be silent by design
     is_over = False  # It said that it has ended for good.
     read_error: str | None = None

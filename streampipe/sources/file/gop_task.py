@@ -13,7 +13,7 @@ from streampipe.sources.file.job import FileJob
 from streampipe.sources.file.plain_task import PlainTask
 from streampipe.sources.file.planner import GopPlan
 from streampipe.sources.file.redecoding import Redecoder
-from streampipe.sources.file.safety import Doubt
+from streampipe.sources.file.safety import Doubt, has_hole
 from streampipe.sources.file.strategy import Strategy
 from streampipe.sources.file.workers import DecodeWorker
 
@@ -42,12 +42,8 @@ class GopTask:
         self._skip_policy = SkipPolicy(job.state)
 
     def run(self, worker: DecodeWorker) -> None:
-        job, threads, decoder = self._job, self._strategy.threads, worker.decoder
-        job.begin(self._ledger, worker)
-        if not (decoder and decoder.fresh and decoder.template is job.template and decoder.threads == threads):
-            del decoder
-            decoder = worker.new_decoder(job.template, threads)
-        self._worker, self._decoder = worker, decoder
+        self._job.begin(self._ledger, worker)
+        self._worker, self._decoder = worker, worker.decoder_for(self._job.template, self._strategy.threads)
         try:
             self._follow_plans()
         except Doubt:
@@ -84,6 +80,8 @@ class GopTask:
             if coded.wanted:
                 heapq.heappush(self._dropped, (coded.index, reason))
             return
+        if self._decoder.hides_damage and has_hole(coded.packet):
+            raise Doubt("a part of a packet may be missing")
         if coded.index != _HIDDEN:
             heapq.heappush(self._expected, (coded.index, coded, plan.gop))
         # A frame carries its packet's pts. Where frames are matched by counting, only clean keyframes are sure.

@@ -11,7 +11,7 @@ from streampipe.decode.decoder import Decoded, Decoder
 from streampipe.sources.file.gops import Gop, GopPacket
 from streampipe.sources.file.numbering import Choice
 from streampipe.sources.file.planner import Planner
-from streampipe.sources.file.safety import SAFE_CODECS
+from streampipe.sources.file.safety import SAFE_CODECS, Doubt, has_hole
 
 _MOST_HELD = 256  # packets that a decoder could still give a frame for
 
@@ -96,6 +96,8 @@ class PlainDecoding:
                 serial += 1
                 self._fed[serial], coded.packet.pts = fed[coded], serial
                 self._fed.pop(serial - _MOST_HELD, None)
+                if decoder.hides_damage and (gop.suspect or gop.after_loss or has_hole(coded.packet)):
+                    raise Doubt("packets may be damaged")
                 frames = decoder.feed(coded.packet, b"" if gop.opens_file else gop.preamble)
                 yield from self._pass_on(frames, decoder, fed[coded])
                 if self._counter.is_over:

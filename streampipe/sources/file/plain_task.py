@@ -11,16 +11,12 @@ from streampipe.sources.file.job import FileJob, Ledger
 from streampipe.sources.file.numbering import Choice
 from streampipe.sources.file.plain import Loss, PlainDecoding, PlainFrame
 from streampipe.sources.file.planner import Planner
-from streampipe.sources.file.safety import why_plain
+from streampipe.sources.file.safety import Doubt, why_plain
 from streampipe.sources.file.strategy import one_decoder
 from streampipe.sources.file.taping import taped
 from streampipe.sources.file.truncation import DAMAGED, check_end
 from streampipe.sources.file.workers import DecodeWorker
 from streampipe.sources.tape import Tape
-
-
-class _NeedsOneThread(Exception):
-    """Frame threads report an error late and lose frames around it, so damage is decoded again without them."""
 
 
 class PlainTask:
@@ -39,9 +35,9 @@ class PlainTask:
         self._worker, self._ahead = worker, strategy.ahead
         try:
             try:
-                self._read(strategy.threads)
-            except _NeedsOneThread:
-                self._read(1)
+                self._read(strategy.threads, is_careful=False)
+            except Doubt:
+                self._read(1, is_careful=True)
         except UnreadableFrame as error:
             job.fail(str(error))
         except SourceError as error:
@@ -49,20 +45,23 @@ class PlainTask:
         threads.set_patience(DECODER_PATIENCE_S)
         self._ledger.is_done = True
 
-    def _read(self, threads: int) -> None:
+    def _read(self, threads: int, *, is_careful: bool) -> None:
+        """Frame threads lose frames around an error, and a card hides it. So damage is read again, carefully."""
         job = self._job
         if not self._opened and self._is_unwanted():
             return
         video, self._opened = self._opened or job.video.open_again(), None
         with contextlib.closing(video):
             planner = self._planner(video)
-            may_start_again = threads > 1 and video.can_reopen
-            decoding = PlainDecoding(planner, lambda template: self._worker.new_decoder(template, threads))
+            on_cpu, worker = is_careful or not video.can_reopen, self._worker
+            worker.decoder = worker.decoder if worker.decoder and worker.decoder.hides_damage else None
+            decoding = PlainDecoding(planner, lambda template: worker.decoder_for(template, threads, on_cpu=on_cpu))
             for found in decoding:
                 if self._is_unwanted():
                     return
-                if may_start_again and (isinstance(found, Loss) or found.is_damaged):
-                    raise _NeedsOneThread
+                is_trouble, decoder = isinstance(found, Loss) or found.is_damaged, worker.decoder
+                if is_trouble and not on_cpu and decoder and (decoder.threads > 1 or decoder.hides_damage):
+                    raise Doubt("it is damaged")
                 job.state.interval_s = planner.counter.interval_s
                 if isinstance(found, Loss):
                     self._count_loss(found)

@@ -97,11 +97,13 @@ class _PlannedReader:
             plan,
             cores=context.cores,
             workers=context.decoders.workers,
+            reach=context.decoders.reach,
             paced_among=context.paced_among(job.state),
             is_only_task=self._turn.is_last and self._is_first_task,
         )
         self._splitting = strategy.why_not_split is None
         job.video.note_keyframe(plan.gop.packets[0].packet, plan.gop.preamble)
+        context.decoders.expect(job.template)
         self._task = GopTask(job, strategy, self._redecoder, self._next_index)
         self._task_packets, self._is_first_task = 0, False
         context.supervisor.watch(self._task.plans)

@@ -5,6 +5,7 @@ skipping packets and seeking all rest on a prediction, so they are used only whe
 """
 
 from itertools import pairwise
+from typing import Any
 
 from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.container import CodecTemplate, Demuxer
@@ -13,6 +14,7 @@ from streampipe.sources.file.gops import Gop
 # Each packet is one frame, and its own headers say whether decoding can begin there.
 SAFE_CODECS = ("h264", "hevc", "vp9", "av1", "mjpeg", "prores", "dnxhd")
 _SAFE_CONTAINERS = ("mov", "matroska", "mpegts", "hls", "flv", "avi", "ivf", "h264", "hevc", "obu")
+_HOLE = bytes(64)
 _MADE_UP_STEP_S = 1e-4  # A muxer that is given no timestamp writes the last one, plus a tick.
 
 
@@ -29,6 +31,11 @@ def why_plain(video: Demuxer) -> str | None:
     if video.interlaced:
         return "it is interlaced"
     return None if video.can_reopen else "it can be read only once"
+
+
+def has_hole(packet: Any) -> bool:
+    """A part of a file that was never written reads as zeros, which compressed video has no long runs of."""
+    return _HOLE in bytes(packet)
 
 
 def check_gop(gop: Gop, video: Demuxer, template: CodecTemplate) -> None:

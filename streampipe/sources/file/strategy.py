@@ -40,17 +40,17 @@ def one_decoder(video: Demuxer, why: str, cores: int, paced_among: int) -> Strat
 
 
 def choose_strategy(
-    video: Demuxer, plan: GopPlan, *, cores: int, workers: int, paced_among: int, is_only_task: bool
+    video: Demuxer, plan: GopPlan, *, cores: int, workers: int, paced_among: int, is_only_task: bool, reach: int = 1
 ) -> Strategy:
     """For a file that is being planned, from this GOP on."""
     is_large = video.pixels > _LARGE_PIXELS and workers <= _FEW_CORES
     # A reason not to split, and whether it holds.
     reasons = {
-        "there is one core": cores == 1,
+        "there is one core": workers == 1 and cores == 1,
         "it is paced": paced_among > 0,
         "there is one keyframe": is_only_task and plan.is_last,
         # Threads stay busy if each can hold two thirds of a GOP of 4:2:0 frames.
-        "its keyframes are far apart": plan.wanted * video.pixels > READ_AHEAD_BYTES,
+        "its keyframes are far apart": plan.wanted * video.pixels > READ_AHEAD_BYTES * reach,
         # A few frame threads are then nearly as fast, in a fraction of the memory.
         "its pictures are large": is_large and plan.wanted > _SPARE_FRAMES // 2,
     }

@@ -35,10 +35,13 @@ class DecodeWorker:
         self._read_ahead = queue.new_read_ahead()
         self._most_frames = 1
 
-    def new_decoder(self, template: "CodecTemplate", threads: int) -> "Decoder":
-        self.decoder = None  # Its memory can then serve the next one.
-        self.decoder = self.context.decoders.make(template, threads, self.number)
-        return self.decoder
+    def decoder_for(self, template: "CodecTemplate", threads: int, *, on_cpu: bool = False) -> "Decoder":
+        decoders, decoder = self.context.decoders, self.decoder
+        if on_cpu or not (decoder and decoder.fresh and decoders.adapt(decoder, template, threads, self.number)):
+            decoder = self.decoder = None  # Its memory can then serve the next one.
+            decoder = decoders.on_cpu(template, threads) if on_cpu else decoders.make(template, threads, self.number)
+        self.decoder = decoder
+        return decoder
 
     def is_too_large_to_keep(self, picture: Picture) -> bool:
         options = self.context.options
@@ -55,7 +58,7 @@ class DecodeWorker:
         self.emitter.flush()
 
     def _put(self, items: list[Item]) -> None:
-        reach = self.decoder.reach if self.decoder else 1
+        reach = 1 if self.number is None else self.context.decoders.reach
         self.queue.put(self.task_frames, items, self._read_ahead, self._most_frames * reach, READ_AHEAD_BYTES * reach)
 
 

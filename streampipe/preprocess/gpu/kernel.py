@@ -3,6 +3,7 @@
 Each program makes a block of one frame's tensor. It finds that frame's planes and plan through a row of addresses.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
+from streampipe.picture import Format
 from streampipe.preprocess.color import TABLE_STEPS
 from streampipe.preprocess.plan import Plan
 
@@ -26,7 +28,8 @@ _TABLE = tl.constexpr(TABLE_STEPS + 1)
 
 
 @lru_cache(maxsize=256)
-def _tables(plan: Plan, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+def _tables(plan: Plan, device: torch.device) -> tuple[torch.Tensor, int, int]:
+    """Both in one tensor, and the address of each."""
     channels = np.zeros((4, _CHANNEL.value), np.float32)
     channels[: len(plan.matrix)] = np.column_stack([plan.matrix, plan.levels, plan.grey])
     floats: list[Any] = [channels.ravel()]
@@ -39,20 +42,31 @@ def _tables(plan: Plan, device: torch.device) -> tuple[torch.Tensor, torch.Tenso
         firsts.append(taps.first)
         floats.append(taps.weights.T.ravel())
     wholes = np.concatenate([header, *firsts]).astype(np.int32)
-    return torch.from_numpy(wholes).to(device), torch.from_numpy(np.concatenate(floats)).to(device)
+    both = torch.from_numpy(np.concatenate([wholes, np.concatenate(floats).astype(np.float32).view(np.int32)])).to(
+        device
+    )
+    return both, both.data_ptr(), both.data_ptr() + wholes.nbytes
 
 
-def describe(planes: list[torch.Tensor], plan: Plan) -> tuple[list[int], Any]:
-    """A frame's row, and what must be kept until the kernel has run."""
-    tables, size = _tables(plan, planes[0].device), planes[0].element_size()
-    components = [
-        (plane.data_ptr() + offset * size, plane.stride(0) * size, plane.stride(1) * size)
-        for plane in planes
-        for offset in range(plane.shape[2])
+@lru_cache(maxsize=256)
+def _components(form: Format) -> tuple[int, list[tuple[int, int, int]]]:
+    """The bytes in a sample; and for three colours and an extra, the plane, the first byte and the step."""
+    size = np.dtype(form.sample).itemsize
+    stored = [
+        (plane, offset * size, count * size)
+        for plane, count in enumerate(form.plane_components)
+        for offset in range(count)
     ]
-    color = components[:3] if len(components) >= 3 else components[:1] * 3
-    numbers = [number for component in (*color, components[-1]) for number in component]
-    return [tables[0].data_ptr(), tables[1].data_ptr(), size, *numbers], tables
+    return size, [*(stored[:3] if len(stored) >= 3 else stored[:1] * 3), stored[-1]]
+
+
+def describe(memory: Sequence[int], plan: Plan, device: torch.device) -> tuple[list[int], Any]:
+    """A frame's row, and what must be kept until the kernel has run. ``memory`` is as in ``Picture``."""
+    (tables, wholes, floats), (size, components) = _tables(plan, device), _components(plan.format)
+    row = [wholes, floats, size]
+    for plane, offset, step in components:
+        row += memory[2 * plane] + offset, memory[2 * plane + 1], step
+    return row, tables
 
 
 @triton.jit

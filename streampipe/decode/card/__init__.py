@@ -1,0 +1,1 @@
+"""Decoding on NVIDIA's engines (NVDEC), with frames that stay on the card."""

@@ -1,0 +1,1 @@
+"""Making tensors on an NVIDIA card."""
