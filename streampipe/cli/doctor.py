@@ -1,47 +1,47 @@
 """``streampipe doctor``."""
 
-import ctypes.util
 import json
 import platform
 from typing import Any
 
 from streampipe.cli import options as flags
+from streampipe.errors import ConfigError
 
 _LIBRARIES = ("streampipe", "torch", "torchvision", "av", "numba", "numpy", "pillow", "PyTurboJPEG")
 _OPENCV_WHEELS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
 _EXTRAS = {"hf": "transformers", "onnx": "onnxruntime", "ray": "ray", "serve": "uvicorn"}
 _TURBOJPEG = {"Linux": "apt install libturbojpeg0", "Darwin": "brew install jpeg-turbo"}
+_GPU_PARTS = {
+    "nvdec": ("NVDEC", "it comes with NVIDIA's driver; in Docker, set NVIDIA_DRIVER_CAPABILITIES=compute,video"),
+    "triton": ("the Triton kernel", "it needs Linux, pip install triton, a C compiler and Python's headers"),
+    "pinned memory": ("pinned memory", "free some of the card's memory"),
+}
 
 
 def _check(ok: bool, detail: str, fix: str) -> dict[str, Any]:
     return {"ok": ok, "detail": detail, "fix": None if ok else fix}
 
 
-def _gpu_checks() -> dict[str, Any]:
+def _gpu_findings() -> tuple[dict[str, Any], dict[str, int]]:
+    """The checks, and the benchmark's frames a second."""
     import torch
 
+    from streampipe.cli.gpu_trial import try_gpu
     from streampipe.runtime.machine import version_of
 
-    cards = (
-        [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    )
-    nvdec = bool(cards and ctypes.util.find_library("nvcuvid"))
-    need = "for device=cuda, install an NVIDIA driver" + " and a CUDA build of torch" * (torch.version.cuda is None)
-    checks = {
-        "gpu": _check(bool(cards), ", ".join(cards) or "none", need),
-        "nvdec": _check(
-            nvdec,
-            "found" if nvdec else "none",
-            "it comes with NVIDIA's driver; in Docker, set NVIDIA_DRIVER_CAPABILITIES=compute,video",
-        ),
-    }
-    if cards:
-        checks["triton"] = _check(
-            bool(version_of("triton")),
-            version_of("triton") or "none",
-            "for the fused GPU kernel, pip install triton (Linux)",
-        )
-    return checks
+    if not torch.cuda.is_available():
+        need = "for device=cuda, install an NVIDIA driver" + " and a CUDA build of torch" * (not torch.version.cuda)
+        return {"gpu": _check(False, "none", need), "nvdec": _check(False, "none", _GPU_PARTS["nvdec"][1])}, {}
+    cards = ", ".join(torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count()))
+    cards += f" (CUDA {torch.version.cuda}, Triton {version_of('triton')})"
+    try:
+        fallbacks, rates = try_gpu()
+    except ConfigError as error:
+        return {"gpu": _check(False, cards, str(error))}, {}
+    checks, causes = {"gpu": _check(True, cards, "")}, {step["from"]: step["why"] for step in fallbacks}
+    for name, (part, fix) in _GPU_PARTS.items():
+        checks[name] = _check(part not in causes, causes.get(part, "works"), fix)
+    return checks, rates
 
 
 def _examine() -> dict[str, Any]:
@@ -57,7 +57,8 @@ def _examine() -> dict[str, Any]:
         f"then install one ({_OPENCV_WHEELS[0]} unless you open windows)"
     )
     install = _TURBOJPEG.get(platform.system(), "install libjpeg-turbo")
-    checks = _gpu_checks() | {
+    checks, rates = _gpu_findings()
+    checks |= {
         "libturbojpeg": _check(
             turbojpeg() is not None, "found" if turbojpeg() else "none", f"for faster JPEGs, {install}"
         ),
@@ -73,11 +74,17 @@ def _examine() -> dict[str, Any]:
         **{name: version_of(name) for name in _LIBRARIES},
         "ffmpeg": av.ffmpeg_version_info,
     }
-    return {"versions": versions, "processor": processor(), "cores": usable_cores(), "checks": checks}
+    return {
+        "versions": versions,
+        "processor": processor(),
+        "cores": usable_cores(),
+        "checks": checks,
+        "benchmark": rates,
+    }
 
 
 def doctor(as_json: flags.JsonFlag = False) -> None:
-    """Say what is installed, and what to install for anything missing."""
+    """Say what is installed, and what is missing. With a GPU, try it and time it."""
     found = _examine()
     if as_json:
         print(json.dumps(found, indent=2))
@@ -87,3 +94,5 @@ def doctor(as_json: flags.JsonFlag = False) -> None:
     print(f"{'cores':14} {found['cores']} usable ({found['processor']})")
     for name, check in found["checks"].items():
         print(f"{name:14} {check['detail']}" + (f": {check['fix']}" if check["fix"] else ""))
+    for way, rate in found["benchmark"].items():
+        print(f"{'benchmark':14} {rate:,} frames a second, 1080p to 640 x 640: {way}")

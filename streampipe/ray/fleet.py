@@ -12,7 +12,7 @@ from streampipe.options import checks
 from streampipe.options.definition import Tag, definitions
 from streampipe.options.outputs import Folder, StandardOutput, StreamAddress, check_outputs
 from streampipe.options.pipeline import Options
-from streampipe.ray.cluster import connect
+from streampipe.ray.cluster import GPU_SHARE, connect, one_to_a_card, wants_gpu
 from streampipe.reporting.merge import merge
 from streampipe.reporting.report import Report
 from streampipe.runtime.events import log
@@ -24,6 +24,7 @@ _POLL_S = 1.0
 _STOP_S = 60.0
 # An actor asks for half a core and there are no more actors than cores, so half the cluster can take them all.
 _ACTOR_CPUS = 0.5
+_START_S = 30.0
 
 
 class _CameraActor:
@@ -100,18 +101,21 @@ class _Fleet:
         options: dict[str, Any],
     ) -> None:
         self._ray = ray
-        resources, on_gpu = ray.cluster_resources(), str(options.get("device", "cpu")).startswith("cuda")
+        resources, on_gpu = ray.cluster_resources(), wants_gpu(options)
         if on_gpu and not resources.get("GPU"):
             raise ConfigError(f"device {options['device']!r} needs a GPU, and the cluster has none")
         count = max(min(len(sources), int(resources.get("GPU" if on_gpu else "CPU", 1))), 1)
         actor_class = ray.remote(
-            num_cpus=_ACTOR_CPUS, num_gpus=0.5 * on_gpu, max_restarts=-1, scheduling_strategy="SPREAD"
+            num_cpus=_ACTOR_CPUS, num_gpus=GPU_SHARE * on_gpu, max_restarts=-1, scheduling_strategy="SPREAD"
         )(_CameraActor)
         shared = {"workers": max(int(resources.get("CPU", 1)) // count, 1), **options, "duration": None}
         shares = [sources[number::count] for number in range(count)]
-        self.actors = [
-            actor_class.remote(own, shared | _own_options(own, options, len(own) / len(sources))) for own in shares
-        ]
+        with one_to_a_card() if on_gpu else contextlib.nullcontext():
+            self.actors = [
+                actor_class.remote(own, shared | _own_options(own, options, len(own) / len(sources))) for own in shares
+            ]
+            if on_gpu:
+                ray.wait([actor.status.remote() for actor in self.actors], num_returns=count, timeout=_START_S)
         self.over: set[Any] = set()
         self.errors: list[BaseException] = []
         self._lives: dict[str, tuple[float, dict[str, Any]]] = {}  # when each began, and its last report

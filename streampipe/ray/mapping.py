@@ -19,7 +19,7 @@ from streampipe.inference.models.loading import load_model
 from streampipe.options.definition import Tag, from_mapping
 from streampipe.options.pipeline import Options
 from streampipe.pipeline import Pipeline
-from streampipe.ray.cluster import task_cores
+from streampipe.ray.cluster import task_cores, wants_gpu
 from streampipe.ray.map_folder import MapFolder, row_of, to_parquet
 from streampipe.ray.storage import cut, opened
 from streampipe.saving.annotations import annotate
@@ -84,7 +84,7 @@ def map_archive(
             uncut.append((source, done))
     share = float(len(sources) - len(uncut))  # of the sources, finished
 
-    on_gpu = str(job.options.get("device", "cpu")).startswith("cuda")
+    on_gpu = wants_gpu(job.options)
     cutter = ray.remote(max_retries=_RETRIES)(cut)
     detector = ray.remote(
         max_retries=_RETRIES, num_cpus=job.options.get("workers", 1), num_gpus=int(on_gpu), max_calls=0

@@ -14,7 +14,7 @@ from ray.data.extensions import ArrowTensorArray
 from streampipe.errors import ConfigError
 from streampipe.options.pipeline import Options, for_dataset
 from streampipe.pipeline import Pipeline
-from streampipe.ray.cluster import task_cores
+from streampipe.ray.cluster import task_cores, wants_gpu
 from streampipe.ray.storage import cut, list_sources, opened, state_of
 from streampipe.sources.base import ResolvedSource
 
@@ -61,6 +61,8 @@ def read(given: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Datas
     checked = for_dataset(options, "Ray Dataset")
     if checked.dtype == "bfloat16":
         raise ConfigError("dtype='bfloat16' does not apply to a Ray Dataset")
+    if checked.clip:
+        raise ConfigError("clip does not apply to a Ray Dataset, whose tasks each read a part of a file")
     sources = list_sources(given, checked, filesystem)
     for source in sources:
         source.check_found()
@@ -87,4 +89,5 @@ def read(given: Any, filesystem: Any, options: dict[str, Any]) -> ray.data.Datas
         else:
             tasks[-1].append(source)
             filled += size
-    return ray.data.read_datasource(_Videos(tasks, options), override_num_blocks=len(tasks))
+    needs = {"num_gpus": 1} if wants_gpu(options) else None
+    return ray.data.read_datasource(_Videos(tasks, options), override_num_blocks=len(tasks), ray_remote_args=needs)
