@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from streampipe.training.dataset import FrameDataset
     from streampipe.training.pack import Pack
     from streampipe.training.single import Preprocess
+    from streampipe.training.video import Video
 
 __version__ = "0.1.0"
 
@@ -35,6 +36,7 @@ _HOMES = {
     "Report": "reporting.report",
     "Result": "inference.result",
     "Source": "options.source",
+    "Video": "training.video",
 }
 
 __all__ = [
@@ -56,6 +58,7 @@ __all__ = [
     "Source",
     "SourceError",
     "StreamPipeError",
+    "Video",
 ]
 
 

@@ -73,13 +73,24 @@ class TensorKeywords(TypedDict, total=False):
     """Pin batches in memory. By default they are, where there is CUDA."""
 
 
-class DatasetKeywords(TensorKeywords, total=False):
-    """What ``FrameDataset`` and ``read_video`` take."""
+class VideoKeywords(TensorKeywords, total=False):
+    """What ``Video`` takes."""
 
     decoder: DecoderChoice
     """What decodes video for a GPU."""
     workers: int | None
     """The cores to use. By default, all that the process may."""
+    color_matrix: ColorMatrix | None
+    """The YUV matrix, in place of the file's own."""
+    video_stream: int | None
+    """Which video stream to read, from 0. By default, the one a player would show."""
+    tls_verify: bool
+    """Check the certificate of an https, rtsps or rtmps address."""
+
+
+class DatasetKeywords(VideoKeywords, total=False):
+    """What ``FrameDataset`` and ``read_video`` take."""
+
     fps: float | None
     """At most this many frames per second of video."""
     tolerance_s: float
@@ -92,16 +103,10 @@ class DatasetKeywords(TensorKeywords, total=False):
     """Begin at this video time, in seconds."""
     end: float | None
     """Stop before this video time, in seconds."""
-    color_matrix: ColorMatrix | None
-    """The YUV matrix, in place of the file's own."""
-    video_stream: int | None
-    """Which video stream to read, from 0. By default, the one a player would show."""
     transport: Transport
     """What carries RTSP."""
     rtsp_client: RtspClient
     """What reads RTSP: auto takes streampipe's own client where it can, and FFmpeg's otherwise."""
-    tls_verify: bool
-    """Check the certificate of an https, rtsps or rtmps address."""
     connect_timeout: float | None
     """Fail if no source has given a picture after this many seconds. 0 waits for ever."""
     budgets: Mapping[str, str | Budget] | Sequence[str] | None

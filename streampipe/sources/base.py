@@ -32,9 +32,8 @@ class ResolvedSource:
     name: str
     settings: Source
     shard: Any = field(default=None, kw_only=True)  # one process's share of it; see file/shards.py
-    shuffle_seed: int | None = field(
-        default=None, kw_only=True
-    )  # Frames that can come in any order are shuffled by it.
+    # Frames that can come in any order are shuffled by it.
+    shuffle_seed: int | None = field(default=None, kw_only=True)
     # Called when its turn comes, for a share that only the open file can settle. It returns the source to read.
     plan: "Callable[[ResolvedSource, SourceState], ResolvedSource] | None" = field(default=None, kw_only=True)
 

@@ -109,6 +109,9 @@ class ImageSource(ResolvedSource):
         last_s = self._time_of(image.first + image.pictures - 1)
         return last_s >= options.start and self._time_of(image.first) < (options.end or math.inf)
 
+    def count_pictures(self) -> int:
+        return sum(image.pictures for image in self._numbered(range(len(self.images)), 0))
+
     def chosen(self, options: Options) -> Chosen:
         from streampipe.decode.images.reading import decode_pictures, read_bytes
 

@@ -100,8 +100,8 @@ def test_to_source_survives_folded_and_colour_steps_and_says_when_it_cannot(shor
         0
     ][0]
     assert frame.to_source([[0, 0, 40, 40]]).tolist() == [[24, 8, 104, 88]]
-    frame = play(short, transform=v1.Compose([*lead, v1.RandomCrop(8), v1.ToTensor()]), end=0.01)[0][0]
-    with pytest.raises(streampipe.ConfigError, match="RandomCrop"):
+    frame = play(short, transform=v1.Compose([*lead, v1.RandomRotation(8), v1.ToTensor()]), end=0.01)[0][0]
+    with pytest.raises(streampipe.ConfigError, match="RandomRotation"):
         frame.to_source([[0, 0, 1, 1]])
 
 

@@ -52,7 +52,9 @@ def keys(samples):
 @pytest.mark.parametrize(("workers", "context"), [(0, None), (2, "fork"), (2, "spawn")])
 def test_every_frame_comes_once_an_epoch_across_workers_and_ranks(sources, workers, context):
     paths, expected = sources
-    datasets = [streampipe.FrameDataset(paths, **RAW, shuffle=True, rank=rank, world_size=2) for rank in range(2)]
+    datasets = [
+        streampipe.FrameDataset(paths, **RAW, shuffle=True, rank=rank, world_size=2, even=False) for rank in range(2)
+    ]
     loaders = [
         DataLoader(each, None, num_workers=workers, multiprocessing_context=context, persistent_workers=workers > 0)
         for each in datasets
@@ -78,7 +80,7 @@ print(json.dumps([(sample["source"], sample["index"]) for sample in dataset]))
         for rank in range(2)
     ]
     shares = [json.loads(rank.communicate()[0].splitlines()[-1]) for rank in ranks]
-    assert sorted(map(tuple, shares[0] + shares[1])) == expected and min(map(len, shares)) > 100
+    assert sorted(set(map(tuple, shares[0] + shares[1]))) == expected and list(map(len, shares)) == [189, 189]
 
 
 def test_it_collates_and_keeps_order_without_shuffle(short):
@@ -105,4 +107,5 @@ def test_a_dataloader_stacks_samples_as_it_would_plain_dicts(short, dtype):
     (ours,) = torch.utils.data.DataLoader(dataset, 6)
     theirs = torch.utils.data.default_collate([dict(sample) for sample in dataset])
     assert type(ours) is dict and ours.pop("source") == theirs.pop("source") == ["short.mp4"] * 6
+    assert ours.pop("path") == theirs.pop("path") == [str(short)] * 6
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0)

@@ -35,7 +35,7 @@ def test_a_pack_opens_with_numpy_and_is_a_source_and_a_dataset(short, clip, tmp_
     expected, frames, _ = tensors(sources, size=64, fps=10, dtype="uint8", layout="hwc")
     assert np.array_equal(np.load(pack / "frames.npy", mmap_mode="r"), torch.cat(expected))
     assert np.load(pack / "index.npy")["index"].tolist() == [frame.index for frame in frames]
-    assert json.loads((pack / "pack.json").read_text())["version"] == 1
+    assert json.loads((pack / "pack.json").read_text())["version"] == 2
 
     replayed, again, _ = tensors(pack, size=64, dtype="uint8", layout="hwc")
     assert same(replayed, expected) and [(f.source, f.index, f.time_s) for f in again] == [
@@ -43,7 +43,7 @@ def test_a_pack_opens_with_numpy_and_is_a_source_and_a_dataset(short, clip, tmp_
     ]
     assert (
         len(play(pack, fps=5)[0]) == 12
-        and sum(len(list(streampipe.FrameDataset(pack, rank=i, world_size=3))) for i in range(3)) == 23
+        and sum(len(list(streampipe.FrameDataset(pack, rank=i, world_size=3, even=False))) for i in range(3)) == 23
     )
 
     dataset = pickle.loads(pickle.dumps(streampipe.Pack(pack)))
