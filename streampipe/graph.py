@@ -10,6 +10,7 @@ methods. No thread refers to the ``Pipeline`` itself, only to this, so a pipelin
 
 import contextlib
 import math
+import threading
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -139,6 +140,7 @@ class Graph:
 
             threads = self.supervisor.new_thread_group()
             self.server = Server(options.serve, options.token, partial(self.report, brief=True), threads)
+        self._start_model()
         self.meter.began_s = self.recorder.began_s = began_s = self.clock.now()
         self.batcher.deadline_s = began_s + (options.duration or math.inf)
         self.sources.start()
@@ -146,8 +148,6 @@ class Graph:
             self._connect_by_s = began_s + (options.connect_timeout or math.inf)
         for _ in range(self._preprocess_workers):
             self.supervisor.workers.start("preprocess", self.batcher.work, USER_CODE_PATIENCE_S)
-        for _ in range(self.model.threads if self.model else 0):
-            self.supervisor.workers.start("model", self._run_model, USER_CODE_PATIENCE_S)
         self.saver.start()
         if self.clips:
             self.clips.start()
@@ -238,11 +238,23 @@ class Graph:
         sections |= self.preprocessor.describe() | ({"saves": self.saver.counts()} if self.saver.sinks else {})
         return snapshot(self.recorder, self.policy, sections, brief=brief)
 
-    def _run_model(self) -> None:
+    def _start_model(self) -> None:
+        """Returns once its threads are ready for frames."""
+        for _ in range(self.model.threads if self.model else 0):
+            is_ready = threading.Event()
+            self.supervisor.workers.start("model", partial(self._run_model, is_ready), USER_CODE_PATIENCE_S)
+            is_ready.wait()
+
+    def _run_model(self, is_ready: threading.Event) -> None:
         """A stop waits for the call in progress: a thread that is left inside torch can abort the process at exit."""
         assert self.model and self._finder
         workers, longest_s = self._finder.model.workers, self._finder.model.warm_up_s or 0.0
-        limit_torch_threads(max(self.cores // workers, 1))
+        try:
+            limit_torch_threads(max(self.cores // workers, 1))
+            if self.preprocessor.device.type == "cuda":  # A batch does not wait for late cameras, so any size may come.
+                self._finder.warm_up_thread(for_every_size=any(state.timed for state in self.meter.states))
+        finally:
+            is_ready.set()
         work_s: float | None = 0.0
         while work_s is not None:
             longest_s = max(longest_s, work_s)

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -13,7 +14,7 @@ import streampipe
 from streampipe.options.config_file import read_config
 from tests.inference.support import picture_with
 from tests.support import ROOT, SAMPLE, needs_module
-from tools.clips import write_clip
+from tools.clips import number_in, write_clip
 from tools.yolo import exported, random_yolo
 
 pytestmark = pytest.mark.slow
@@ -85,6 +86,40 @@ def test_count_people(tmp_path):
     last = json.loads((tmp_path / "out/people.jsonl").read_text().splitlines()[-1])
     assert sorted(box[0] for box in last["boxes"]) == pytest.approx(sorted(box[0] for box in walks[-1]), abs=1.5)
     assert len(set(last["track_ids"])) == 4
+
+
+def stripes(*, upright, phase):
+    waves = 128 + 100 * np.sin((np.arange(96) + phase) / 3)
+    return np.broadcast_to((waves[None] if upright else waves[:, None])[..., None], (96, 96, 3)).astype(np.uint8, "C")
+
+
+def test_train_classifier_on_two_ranks(tmp_path, monkeypatch):
+    needs_module("lightning")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    for number in range(127):  # With unequal shares, one rank would have a batch more and wait for ever.
+        (folder := tmp_path / "photos" / str(number % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(stripes(upright=number % 2, phase=number)).save(folder / f"{number}.jpg")
+    assert float(run(ROOT / "examples/train_classifier.py", "photos", 6, 2, cwd=tmp_path).split()[-1]) > 0.8
+
+
+def test_train_on_clips(tmp_path):
+    """No single frame shows which way the stripes move."""
+    for number in range(8):
+        name, step = [("left", 1), ("right", -1)][number % 2]
+        (tmp_path / name).mkdir(exist_ok=True)
+        write_clip(
+            tmp_path / name / f"{number}.mp4", [stripes(upright=True, phase=number + step * i) for i in range(40)]
+        )
+    assert float(run(ROOT / "examples/train_on_clips.py", ".", 12, cwd=tmp_path).split()[-1]) > 0.8
+
+
+def test_sample_for_vlm(camera_clip, tmp_path):
+    run(ROOT / "examples/sample_for_vlm.py", camera_clip, 4, cwd=tmp_path)
+    content = json.loads((tmp_path / "out/messages.json").read_text())[0]["content"]
+    shown = [number_in(np.array(Image.open(tmp_path / part["path"]))) for part in content[1::2]]
+    assert shown == [0, 105, 195, 285] and [part["text"] for part in content[:-1:2]] == [
+        f"At {i / 30:.1f} s:" for i in shown
+    ]
 
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -67,7 +67,7 @@ class Batcher:
         self._asked = self._caller_waits = self._caller_sleeps = self._aborted = False
         self._caller_is_slow = True
         self.has_live = False
-        self._wake_at_s = math.inf
+        self._wake_at_s = self._alarm_s = math.inf  # when something is next due, and when a worker will wake
 
     def add(self, make: Callable[..., QueueT]) -> QueueT:
         queue = make(self._lock, self._wake, self._policy)
@@ -109,7 +109,7 @@ class Batcher:
         while True:
             with self._lock:
                 while not (job := self._next_job()):
-                    self._sleep(self._for_workers, self._wake_at_s)
+                    self._sleep_as_worker()
             job()
             del job  # or its batch would stay out of the pool while this thread sleeps
 
@@ -150,6 +150,15 @@ class Batcher:
             self._for_workers.notify()
         self._caller_sleeps = True
         return partial(self._sleep, self._for_caller, min(self._wake_at_s, self.deadline_s))
+
+    def _sleep_as_worker(self) -> None:
+        """One alarm is enough: whoever takes a frame wakes the next worker."""
+        if (until_s := self._wake_at_s) >= self._alarm_s:
+            return self._sleep(self._for_workers, math.inf)
+        self._alarm_s = until_s
+        self._sleep(self._for_workers, until_s)
+        if self._alarm_s == until_s:
+            self._alarm_s = math.inf
 
     def _sleep(self, signal: threading.Condition | Wakeup, until_s: float) -> None:
         self._clock.wait(signal, None if until_s == math.inf else until_s)
@@ -215,6 +224,11 @@ class Batcher:
             return None
         for _ in range(len(self._queues)):
             queue = self._queues.popleft()
+            if (due_s := queue.rests_until_s) > now_s:
+                self._queues.append(queue)
+                if due_s < self._wake_at_s:
+                    self._wake_at_s = due_s
+                continue
             if queue.finished:
                 self.has_live = any(other.live for other in self._queues)
                 continue
@@ -248,7 +262,7 @@ class Batcher:
             if item.state.removed:
                 self._meter.drop(item.state, "stopped", item.frames)
             elif not queue.live and item.origin_s > now_s:
-                self._wake_at_s = min(self._wake_at_s, item.origin_s)
+                queue.rests_until_s, self._wake_at_s = item.origin_s, min(self._wake_at_s, item.origin_s)
                 return None
             elif self._policy.admit(item, self._preprocessor.stages[0], now_s):
                 if not self.is_still(item):

@@ -26,6 +26,7 @@ class FrameQueue:
     def __init__(self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy) -> None:
         self._lock, self._wake, self._policy = lock, wake, policy
         self._closed = self._aborted = False
+        self.rests_until_s = -math.inf  # Its next frame is not due before then, so nobody need look.
         self.clip_shape: ClipShape | None = None  # If it is set, what leaves the queue is clips.
 
     def __len__(self) -> int:
@@ -139,7 +140,7 @@ class FileQueue(FrameQueue):
             read_ahead.nbytes += sum([item.nbytes for item in items])
             self._count += len(items)
             read_ahead.waiting = not read_ahead.is_under(1)
-            if task_frames is self._tasks[0]:
+            if task_frames is self._tasks[0] and not (self.paced and self._count > len(items)):
                 self._wake()
             while read_ahead.waiting:
                 read_ahead.room.wait()
@@ -222,7 +223,7 @@ class FileQueue(FrameQueue):
             self._aborted = self._closed = True
             self._tasks.clear()
             self._clips.clear()
-            self._count, self._clip_maker = 0, None
+            self._count, self._clip_maker, self.rests_until_s = 0, None, -math.inf
             for read_ahead in self._read_aheads:
                 read_ahead.release()
             self._emptied.notify()

@@ -7,10 +7,9 @@ from typing import Any
 from streampipe.cli import options as flags
 from streampipe.errors import ConfigError
 
-_LIBRARIES = ("streampipe", "torch", "torchvision", "av", "numba", "numpy", "pillow", "PyTurboJPEG")
+_LIBRARIES = ("streampipe", "torch", "torchvision", "av", "numba", "numpy", "pillow")
 _OPENCV_WHEELS = ("opencv-python-headless", "opencv-python", "opencv-contrib-python", "opencv-contrib-python-headless")
 _EXTRAS = {"hf": "transformers", "onnx": "onnxruntime", "ray": "ray", "serve": "uvicorn"}
-_TURBOJPEG = {"Linux": "apt install libturbojpeg0", "Darwin": "brew install jpeg-turbo"}
 _GPU_PARTS = {
     "nvdec": ("NVDEC", "it comes with NVIDIA's driver; in Docker, set NVIDIA_DRIVER_CAPABILITIES=compute,video"),
     "triton": ("the Triton kernel", "it needs Linux, pip install triton, a C compiler and Python's headers"),
@@ -47,7 +46,6 @@ def _gpu_findings() -> tuple[dict[str, Any], dict[str, int]]:
 def _examine() -> dict[str, Any]:
     import av
 
-    from streampipe.decode.images.jpeg import turbojpeg
     from streampipe.runtime.cores import usable_cores
     from streampipe.runtime.machine import processor, version_of
 
@@ -56,12 +54,8 @@ def _examine() -> dict[str, Any]:
         "these wheels overwrite each other's cv2: pip uninstall them all, "
         f"then install one ({_OPENCV_WHEELS[0]} unless you open windows)"
     )
-    install = _TURBOJPEG.get(platform.system(), "install libjpeg-turbo")
     checks, rates = _gpu_findings()
     checks |= {
-        "libturbojpeg": _check(
-            turbojpeg() is not None, "found" if turbojpeg() else "none", f"for faster JPEGs, {install}"
-        ),
         "opencv": _check(len(wheels) <= 1, " and ".join(wheels) + " clash" * (len(wheels) > 1), keep_one),
     }
     for extra, package in _EXTRAS.items():

@@ -88,7 +88,7 @@ def orientation_of(frame: Any) -> Orientation:
     return Orientation(True, b < 0, c < 0) if abs(b) > abs(a) else Orientation(False, d < 0, a < 0)
 
 
-class _FramePicture(Picture):
+class FramePicture(Picture):
     """The CPU kernel needs only addresses, so arrays are made when someone asks for them."""
 
     __slots__ = ("_frame",)
@@ -135,7 +135,7 @@ class PictureMaker:
         if self._convert_to:
             _check_floats(frame)
             frame = frame.reformat(format=self._convert_to, threads=1)  # A fork after a threaded one hangs.
-        return _FramePicture(frame, form, self._nbytes)
+        return FramePicture(frame, form, self._nbytes)
 
     def _describe(self, frame: Any, pixel_aspect: float) -> None:
         pixel_format = frame.sw_format or frame.format

@@ -52,13 +52,31 @@ class Finder:
 
     def warm_up(self) -> None:
         """A model's first call is far slower than the rest. It also shows at once whether its output is understood."""
-        if self.model.warms_up and self.model.warm_up_s is None and not self._options.clip:
-            size = (self._options.tiles,) * 2 if self._options.tiles else (1080, 1920)
-            pictures = [from_array(np.zeros((*size, 3), np.uint8))] * self._options.batch_size
-            batch = preprocess_now(make_preprocessor(self._options, None), pictures, itertools.count())
-            if batch.device.type == "cuda":  # The weights may still be on their way.
-                torch.cuda.synchronize(batch.device)
+        if self._may_warm_up and self.model.warm_up_s is None:
+            batch = self._blank_batch()
             began_s = time.monotonic()
-            with beside_caller(batch.device, "model"):
-                self.model.find(batch, self._wanted)
+            self._try_on(batch)
             self.model.warm_up_s = time.monotonic() - began_s
+
+    def warm_up_thread(self, *, for_every_size: bool) -> None:
+        """On a card, torch chooses its kernels anew on each thread and for each size of batch, which takes long."""
+        if self._may_warm_up:
+            batch = self._blank_batch()
+            for count in range(len(batch), 0, -1) if for_every_size else [len(batch)]:
+                self._try_on(batch.part(list(range(count))))
+
+    @property
+    def _may_warm_up(self) -> bool:
+        return self.model.warms_up and not self._options.clip
+
+    def _blank_batch(self) -> Batch:
+        size = (self._options.tiles,) * 2 if self._options.tiles else (1080, 1920)
+        pictures = [from_array(np.zeros((*size, 3), np.uint8))] * self._options.batch_size
+        batch = preprocess_now(make_preprocessor(self._options, None), pictures, itertools.count())
+        if batch.device.type == "cuda":  # The weights may still be on their way.
+            torch.cuda.synchronize(batch.device)
+        return batch
+
+    def _try_on(self, batch: Batch) -> None:
+        with beside_caller(batch.device, "model"):
+            self.model.find(batch, self._wanted)

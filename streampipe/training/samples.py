@@ -2,9 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch.utils.data._utils.collate import collate, default_collate_fn_map  # as default_collate's docs name them
+
+from streampipe.preprocess.pool import Pool
+
+_pool = Pool(pinned=False)  # Fresh memory would cost a fifth of the rate.
 
 
 class Sample(dict[str, Any]):
@@ -14,10 +17,10 @@ class Sample(dict[str, Any]):
 def _stacked(values: list[Any], collate_fn_map: Any) -> Any:
     """``torch.stack`` starts torch's threads, which then spin on the decoders' cores and cost a third of the rate."""
     first = values[0]
-    is_plain = type(first) is torch.Tensor and first.is_cpu and first.dtype != torch.bfloat16
+    is_plain = type(first) is torch.Tensor and first.is_cpu
     is_plain = is_plain and all(value.shape == first.shape and not value.requires_grad for value in values)
     if is_plain and not torch.utils.data.get_worker_info():  # A worker has one thread, and stacks into shared memory.
-        return torch.from_numpy(np.stack([value.numpy() for value in values]))
+        return _pool.stacked(values)
     return collate(values, collate_fn_map=collate_fn_map)
 
 

@@ -21,6 +21,7 @@ PICTURE = Picture((), Format(1, 1))
 class Simulation:
     """It is its own preprocessor and batch buffer. ``cost_s`` says how long each stage takes."""
 
+    destination = None
     chunk, serial, stages, nbytes, device_s = 1, False, ("preprocess", "transfer"), 0, None
 
     def __init__(self, batch_size=1, budgets=(), **cost_s):

@@ -10,18 +10,16 @@ from PIL import Image, ImageOps
 import streampipe
 from streampipe.decode.images import jpeg
 from tests.sources.file.test_damage import until_error
-from tests.support import RAW, error, missing, play
+from tests.support import RAW, error, play
 from tools.clips import number_in, numbered
 
 PICTURE = Image.fromarray(numbered(5, 97, 131))
 
 
-@pytest.fixture(params=["libturbojpeg", "opencv"])
+@pytest.fixture(params=["ffmpeg", "opencv"])
 def jpeg_reader(request, monkeypatch):
     if request.param == "opencv":
-        monkeypatch.setattr(jpeg, "turbojpeg", lambda: None)
-    elif jpeg.turbojpeg() is None:
-        missing("libturbojpeg")
+        monkeypatch.setattr(jpeg, "_as_planes", lambda *_: None)
     return request.param
 
 

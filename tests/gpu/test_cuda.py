@@ -1,6 +1,7 @@
 """``python -m tools.check_gpu`` runs these with skips counted as failures."""
 
 import asyncio
+import ctypes
 import os
 import subprocess
 import sys
@@ -81,11 +82,20 @@ def test_without_the_loans_that_reader_does_see_later_frames(camera_clip, monkey
     assert reader.numbers() != list(range(300))
 
 
+def card_decodes_av1():
+    """The driver's own word. CUVIDDECODECAPS has the codec (11), the chroma format (1), and at byte 24 the answer."""
+    torch.zeros(1, device="cuda")
+    capabilities = (ctypes.c_uint32 * 32)(11, 1)
+    assert ctypes.CDLL("libnvcuvid.so.1").cuvidGetDecoderCaps(capabilities) == 0
+    return bool(capabilities[6] & 0xFF)
+
+
 @pytest.mark.parametrize("name", ["pyramid.mp4", "pyramid.h264", "cra.mp4", "vp9.webm", "av1.mkv"])
 def test_engines_share_a_file_and_agree_with_the_cpu(clip, name):
     path = clip(name, 150, (240, 320), **KINDS[name], prepare=lambda stream: stream.set_display_rotation(90))
     assert (joined(path, size=200, device="cuda", decoder="nvdec") - joined(path, size=200)).abs().max() <= 1 / 255
-    assert set(play(path, device="cuda", decoder="nvdec")[1]["sources"][name]["decoders"]) == {"nvdec"}
+    expected = "nvdec" if "av1" not in name or card_decodes_av1() else "cpu"
+    assert set(play(path, device="cuda", decoder="nvdec")[1]["sources"][name]["decoders"]) == {expected}
 
 
 @pytest.mark.parametrize(

@@ -69,3 +69,9 @@ def test_random_geometry(camera_clip):
     steps = [v2.RandomResizedCrop(64), v2.RandomHorizontalFlip(), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
     for ours, theirs in both(camera_clip, transform=v2.Compose(steps), seed=1, batch_size=8, end=1):
         assert are_close(ours.tensor, theirs.tensor)
+
+
+def test_video(camera_clip):
+    wanted = [200, 3, 77, 77, 299]
+    ours, theirs = (streampipe.Video(camera_clip, size=64, **options)[wanted] for options in (ON_CARD, {}))
+    assert are_close(ours.tensor, theirs.tensor)

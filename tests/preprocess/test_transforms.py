@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from torchvision import models
@@ -40,6 +40,7 @@ def chains(draw):
 
 @settings(max_examples=200)
 @given(chains(), st.integers(30, 200), st.integers(30, 200))
+@example((v1.Compose([v1.Resize(20), v1.CenterCrop((15, 36)), v1.RandomHorizontalFlip(1), v1.ToTensor()]), 255), 30, 54)
 def test_generated_chains_give_torchvisions_numbers(case, height, width):
     chain, levels = case
     picture = numbered(0, height, width)

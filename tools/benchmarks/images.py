@@ -13,7 +13,7 @@ import torch
 from torchvision.utils import save_image
 
 import streampipe
-from streampipe.decode.images.jpeg import turbojpeg
+from streampipe.decode.images.jpeg import decode_jpeg
 from tools.benchmarks import peers
 from tools.benchmarks.timing import check_same, ffmpeg, header, race, row, run_parts, table
 from tools.benchmarks.video import frames_of, ours
@@ -47,9 +47,8 @@ def folder(footage, work):
     check_same("imread", next(iter(streampipe.Pipeline(paths[0]))).tensor[0], load(paths[0]), 1.5)
 
     def decode_alone():
-        decode = (lambda path: turbojpeg().decode_to_yuv_planes(path.read_bytes())) if turbojpeg() else cv2.imread
         with ThreadPoolExecutor(peers.CORES) as pool:
-            return sum(pool.map(lambda path: decode(path) is not None, paths))
+            return sum(pool.map(lambda path: decode_jpeg(path.read_bytes(), path.name) is not None, paths))
 
     contenders = {
         "streampipe": partial(ours, work, batch_size=8),

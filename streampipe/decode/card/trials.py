@@ -13,8 +13,7 @@ from streampipe.decode.decoder import Decoder
 from streampipe.picture import CardPicture, Orientation, Picture
 from streampipe.runtime.clock import Clock
 
-_CODECS = ("h264", "hevc", "av1", "vp9", "vp8", "mpeg2video")
-_MOST_LEVELS = {"mpeg2video": 2}  # Its standard leaves the rounding to each decoder. The others are exact.
+_CODECS = ("h264", "hevc", "av1", "vp9", "vp8")  # Their standards leave no rounding to the decoder, as MPEG-2's does.
 _HALF_A_LEVEL = 0.5
 
 
@@ -84,6 +83,6 @@ class Trials:
         if theirs.format.shapes[0] != ours.format.shapes[0]:
             return f"its first picture is {theirs.format.size}, and the CPU's is {ours.format.size}"
         levels = max(np.abs(a - b).max() for a, b in zip(_components(theirs), _components(ours), strict=True))
-        if levels > _MOST_LEVELS.get(template.codec, _HALF_A_LEVEL):
+        if levels > _HALF_A_LEVEL:
             return f"its first picture differs from the CPU's by {levels:.0f} levels"
         return None

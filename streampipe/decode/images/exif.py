@@ -22,13 +22,12 @@ def from_tag(value: Any) -> Orientation:
     return _ORIENTATIONS.get(value, Orientation())
 
 
-def orientation_in(header: Any) -> Orientation:
-    """Of an image that Pillow has opened. For a PNG, ``getexif`` would decode the whole picture."""
-    if "exif" not in header.info:
+def orientation_in(block: bytes | None) -> Orientation:
+    if not block:
         return Orientation()
     exif = Image.Exif()
     try:
-        exif.load(header.info["exif"])
+        exif.load(block)
         return from_tag(exif.get(ORIENTATION_TAG))
     except Exception:  # Broken metadata does not keep a viewer from showing the picture.
         return Orientation()

@@ -20,6 +20,7 @@ from streampipe.picture import Picture, check_size
 from streampipe.preprocess.arrays import as_array, from_array
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "PPM", "GIF", "AVIF", "JPEG2000")
+_JPEG_START = b"\xff\xd8\xff"
 _USUAL_DURATION_MS = 100  # for an animation's frame that has none, as in browsers
 
 
@@ -58,9 +59,7 @@ def _explained(name: str) -> Iterator[None]:
 
 
 def _frames_of(header: Any) -> range:
-    """An MPO's other pictures are previews or depth maps, and an animated PNG may begin with a preview."""
-    if header.format in ("JPEG", "MPO"):
-        return range(1)
+    """An animated PNG may begin with a preview."""
     return range(getattr(header, "default_image", False), getattr(header, "n_frames", 1))
 
 
@@ -97,14 +96,16 @@ def decode_pictures(file: IO[bytes], name: str, reduction_for: ReductionFor | No
     with _explained(name):
         head = file.read(HEAD_BYTES)
         file.seek(0)
-        if is_tiff(head):
+        if head.startswith(_JPEG_START):  # An MPO's other pictures are previews or depth maps.
+            yield DecodedImage(*decode_jpeg(file.read(), name, reduction_for))
+        elif is_tiff(head):
             from streampipe.decode.images.tiff import decode_pages
 
             yield from (DecodedImage(*page) for page in decode_pages(file, name))
         elif is_heic(head):
             yield _heic(file, name)
         elif reader := _reader_for(head):
-            yield from _opened(file, reader(file), name, reduction_for)
+            yield from _opened(file, reader(file), name)
         else:
             raise SourceError(f"{name}: {'not an image' if head else 'the file is empty'}")
 
@@ -118,18 +119,16 @@ def _heic(file: IO[bytes], name: str) -> DecodedImage:
     return DecodedImage(from_array(np.asarray(image)), "libheif")
 
 
-def _opened(file: IO[bytes], header: Any, name: str, reduction_for: ReductionFor | None) -> Iterator[DecodedImage]:
+def _opened(file: IO[bytes], header: Any, name: str) -> Iterator[DecodedImage]:
     check_size(name, header.height, header.width)
     frames = _frames_of(header)
-    if header.format in ("JPEG", "MPO"):
-        yield DecodedImage(*decode_jpeg(_whole(file), header, reduction_for))
-    elif frames.stop == 1 and _is_same_in_opencv(header):
+    if frames.stop == 1 and _is_same_in_opencv(header):
         array = cv2.imdecode(np.frombuffer(_whole(file), np.uint8), cv2.IMREAD_UNCHANGED)
-        yield DecodedImage(from_array(array, "bgr", orientation_in(header)), "opencv")
+        yield DecodedImage(from_array(array, "bgr", orientation_in(header.info.get("exif"))), "opencv")
     else:
         for number in frames:
             header.seek(number)
-            picture = from_array(as_array(header), "rgb", orientation_in(header))
+            picture = from_array(as_array(header), "rgb", orientation_in(header.info.get("exif")))
             duration_s = (header.info.get("duration") or _USUAL_DURATION_MS) / 1000 if len(frames) > 1 else None
             yield DecodedImage(picture, "pillow", duration_s)
 

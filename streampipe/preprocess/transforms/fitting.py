@@ -25,8 +25,10 @@ class ChainFitter(Fitter):
         self.usual = self._any_fold((2160, 3840), None)
         self.style = self.usual.style
         self.is_random = self.usual.after_fixed is not None
-        fixed = takewhile(lambda step: "Random" not in str(own_name(step)), self.steps[: self.usual.count])
-        geometry = [step for step in fixed if own_name(step) in ("Resize", "CenterCrop")]
+        fixed = list(takewhile(lambda step: "Random" not in str(own_name(step)), self.steps))
+        if not self.is_random:  # A picture of another size might let a random step be folded, which nothing would draw.
+            self._methods[len(fixed) :] = [(None, step) for step in self.steps[len(fixed) :]]
+        geometry = [step for step in fixed[: self.usual.count] if own_name(step) in ("Resize", "CenterCrop")]
         self.key = repr((geometry, [getattr(step, "max_size", None) for step in geometry], self.usual.style[:3]))
 
     def _fold(self, size: tuple[int, int], region: Region | None, dice: Dice) -> Fold:
