@@ -30,3 +30,8 @@ def bad_choice(what: str, value: object, choices: Iterable[str]) -> ConfigError:
     near = difflib.get_close_matches(str(value).lower(), names, n=1)
     hint = f" (did you mean {near[0]!r}?)" if near else ""
     return ConfigError(f"unknown {what} {value!r}{hint}; choose from {', '.join(names)}")
+
+
+def described(error: BaseException) -> str:
+    """Ours explain themselves. Others need their type."""
+    return str(error) if isinstance(error, StreamPipeError) else f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -18,6 +18,7 @@ from streampipe.batch.batcher import Batcher
 from streampipe.batch.clip_tensors import ClipPreprocessor
 from streampipe.batch.clips import ClipShape
 from streampipe.batch.lazy import LazyPreprocessor
+from streampipe.budgets.backpressure import CallsInWork
 from streampipe.budgets.limits import Limits
 from streampipe.budgets.meter import Meter
 from streampipe.budgets.policy import BudgetPolicy
@@ -33,6 +34,7 @@ from streampipe.inference.turns import Turns
 from streampipe.motion.gate import StillDropper, load_gate
 from streampipe.motion.luma import LumaMaker
 from streampipe.options.pipeline import Options
+from streampipe.options.redaction import shown_message
 from streampipe.preprocess.cpu import compile_planning
 from streampipe.preprocess.devices import make_preprocessor
 from streampipe.preprocess.gpu.loans import Loans, loans_on
@@ -102,7 +104,8 @@ class Graph:
         stage = FreeRunningStage if options.detect_every == "auto" else ModelStage
         self._turns = supervisor.watch(Turns(finder)) if finder and preprocessor.destination else None
         find = self._turns.find if self._turns else finder
-        self.model = supervisor.watch(stage(self.batcher, find, self.policy)) if find else None
+        self._calls = CallsInWork(clock)
+        self.model = supervisor.watch(stage(self.batcher, self._calls.watching(find), self.policy)) if find else None
         if not finder:
             self.batcher.is_still = StillDropper()
         if carries:
@@ -128,6 +131,8 @@ class Graph:
 
         self._latest: tuple[SourceState, int] = SourceState(""), 0  # Consumer time is attributed to this frame.
         self._handed_s: float | None = None
+        self._has_asked = False
+        self._waits_at_end: dict[str, float] | None = None
         self._connect_by_s = math.inf
         self._loans: Loans | None = None
 
@@ -139,11 +144,14 @@ class Graph:
             from streampipe.serving.server import Server
 
             threads = self.supervisor.new_thread_group()
-            self.server = Server(options.serve, options.token, partial(self.report, brief=True), threads)
+            self.server = Server(options.serve, options.token, partial(self.report, brief=True), threads, self.clock)
+            self.supervisor.events.subscribe(self.server.journal.note)
         self._start_model()
         self.meter.began_s = self.recorder.began_s = began_s = self.clock.now()
         self.batcher.deadline_s = began_s + (options.duration or math.inf)
         self.sources.start()
+        if self.preprocessor.takes_gpu_frames:
+            self.sources.wait_for_paced_files()
         if self.sources.unreached():
             self._connect_by_s = began_s + (options.connect_timeout or math.inf)
         for _ in range(self._preprocess_workers):
@@ -166,6 +174,7 @@ class Graph:
                 raise SourceError("; ".join(causes) + hint)
 
     def on_drained(self) -> None:
+        self._waits_at_end = self._waits_s()
         self.meter.ended_s = self.clock.now()
         self.meter.stop_counting()
         self.preprocessor.free_memory()
@@ -191,7 +200,7 @@ class Graph:
     def next_batch(self) -> Batch | None:
         """None at the end, or once a stop has been asked for."""
         try:
-            away_s = self._time_consumer()
+            self._has_asked, away_s = True, self._time_consumer()
             self.saver.wait_for_room()
             self.supervisor.check()
             if loans := self._loans:
@@ -205,7 +214,7 @@ class Graph:
         batch, items = handed
         self._handed_s, self._latest = self.clock.now(), (items[0].state, items[0].index)
         if self.server:
-            self.server.gallery.show(batch.frames)
+            self.server.gallery.show(batch, items)
         if self.clips:
             self.clips.note_delivered(batch, items)
         return batch
@@ -233,10 +242,20 @@ class Graph:
         return work_s
 
     def report(self, *, brief: bool = False) -> dict[str, Any]:
-        sections = {"machine": machine.summary(self.cores), "options": self.options.describe()}
+        sections: dict[str, Any] = {"machine": machine.summary(self.cores), "options": self.options.describe()}
         sections |= self.preprocessor.fallbacks.describe()
         sections |= self.preprocessor.describe() | ({"saves": self.saver.counts()} if self.saver.sinks else {})
+        if failure := self.supervisor.failure:
+            sections["failure"] = shown_message(failure)
+        sections["waiting_s"] = self._waits_s() if self._waits_at_end is None else self._waits_at_end
         return snapshot(self.recorder, self.policy, sections, brief=brief)
+
+    def _waits_s(self) -> dict[str, float]:
+        """For how long the pipeline has now been waiting for the model to return, and for the caller to ask."""
+        away_since_s = self._handed_s if self._has_asked else self.meter.began_s
+        has_more = not all(state.is_finished for state in list(self.meter.states))
+        away_s = self.clock.now() - away_since_s if away_since_s is not None and has_more else 0.0
+        return {"model": round(self._calls.longest_s(), 3), "consumer": round(away_s, 3)}
 
     def _start_model(self) -> None:
         """Returns once its threads are ready for frames."""
@@ -252,7 +271,7 @@ class Graph:
         try:
             limit_torch_threads(max(self.cores // workers, 1))
             if self.preprocessor.device.type == "cuda":  # A batch does not wait for late cameras, so any size may come.
-                self._finder.warm_up_thread(for_every_size=any(state.timed for state in self.meter.states))
+                self._finder.warm_up_thread(for_every_size=self.sources.may_be_timed)
         finally:
             is_ready.set()
         work_s: float | None = 0.0

@@ -145,6 +145,8 @@ class Pipeline:
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception):
+            self._supervisor.note_failure(error)
         try:
             self._let_go()
             failure = self._supervisor.take_failure()

@@ -33,6 +33,7 @@ from tools.clips import number_in, numbered, write_clip
 HANG_S = 60
 GROWTH = {"MB": 60, "threads": 2, "files": 6, "disk MB": 10}
 DISK_MB = 20
+FILLING_MINUTES, FILLING_MB = 2, 200  # At first, rings of packets and the encoders' pools are still filling.
 
 
 def usage():
@@ -53,7 +54,7 @@ def disk_mb(folder):
     return total / 1e6
 
 
-def check_flat(samples):
+def check_flat(samples, growth=GROWTH):
     quarter = max(len(samples) // 4, 1)
     for key in samples[0]:
         early, late = (
@@ -61,7 +62,7 @@ def check_flat(samples):
             for part in (samples[quarter : 2 * quarter], samples[-quarter:])
         )
         print(f"{key}: {early:g} in the second quarter, {late:g} in the last")
-        assert late - early <= GROWTH[key], f"{key} grew"
+        assert late - early <= growth[key], f"{key} grew"
 
 
 def check_counts(pipe):
@@ -146,7 +147,7 @@ def cameras(work, arguments):
             for name, source in sources.items()
         }
     )
-    check_flat(samples)
+    check_flat(samples, GROWTH | {"MB": FILLING_MB} if arguments.minutes < FILLING_MINUTES else GROWTH)
 
 
 def watch(pipe, draws, samples, out):

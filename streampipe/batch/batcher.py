@@ -58,6 +58,7 @@ class Batcher:
         self.is_still: Callable[[Item], bool] = lambda _: False  # It is asked about each source's frames in order.
         self._preprocessor, self._policy, self._batch_size = preprocessor, policy, batch_size
         self._meter, self._clock = policy.meter, policy.meter.clock
+        self._pressure = policy.pressure["model" if policy.limits.waits_for_model else "consumer"]
         self._most_ahead = math.ceil(max(2 * preprocessor.chunk, workers + 2) / batch_size)
         self._lock = threading.Lock()
         self._for_caller, self._for_workers = Wakeup(), threading.Condition(self._lock)
@@ -119,12 +120,14 @@ class Batcher:
         ``away_s`` is how long the caller took over the last one.
         """
         self._caller_is_slow = away_s > _QUICK_CALLER_S
+        self._pressure.note_asking(self._clock.now())
         while self._clock.now() < self.deadline_s:
             with self._lock:
                 step = self._caller_step()
             if step is None:
                 break
             if handed := step():
+                self._pressure.note_handing(self._clock.now())
                 return handed
         return None
 
@@ -274,6 +277,9 @@ class Batcher:
     def _preprocess(self, claims: list[Claim]) -> None:
         now, passed, stage = self._clock.now, self._policy.passed, self._preprocessor.stages[0]
         began_s = now()
+        for _, _, item in claims:
+            if item.state.timed:
+                self._policy.excuse(item, stage)
         calls = [pending.buffer.prepare(slot, item) for pending, slot, item in claims]
         marks_s = [now()]
         for call in calls:

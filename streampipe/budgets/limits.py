@@ -95,6 +95,10 @@ class Limits:
         for stage, budget in explicit.items():
             self.set(stage, budget)
 
+    @property
+    def waits_for_model(self) -> bool:
+        return bool(self.model_workers and self.detect_every)
+
     def set(self, stage: str, budget: Budget) -> None:
         self.explicit[stage] = Limit(budget.ms / 1000, budget.action)
 

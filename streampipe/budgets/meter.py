@@ -10,6 +10,8 @@ from streampipe.runtime.clock import Clock
 from streampipe.runtime.events import Event
 from streampipe.runtime.state import Item, SourceState, Span
 
+_FOR_LATENESS = ("stale", "budget")
+
 
 class SpanStore(Protocol):
     def record(self, spans: list[Span]) -> None: ...
@@ -45,6 +47,14 @@ class Meter:
         with self.lock:
             if count and self._counting:
                 state.dropped[reason] += count
+                if state.live and reason in _FOR_LATENESS and self.clock.now() < state.upstream.catching_up_until_s:
+                    state.upstream.lost += count
+
+    def drop_undecoded(self, state: SourceState, reason: str) -> None:
+        """A camera's frame, before ``fps`` has had its say. Only the share that it would have kept is lost."""
+        with self.lock:
+            is_wanted, state.wanted_fraction = divmod(state.wanted_fraction + state.wanted_share, 1)
+            self.drop(state, reason if is_wanted else "sampled")
 
     def pass_over(self, state: SourceState, reason: str, count: int) -> None:
         """Count frames as read and dropped at once. A negative count takes that back."""
@@ -86,6 +96,10 @@ class Meter:
     def note(self, stage: str, state: SourceState, index: int, started_s: float, work_s: float) -> None:
         """Record work that no budget applies to, such as decoding a frame only because others refer to it."""
         self.spans.append((stage, state, index, started_s, 0.0, work_s, 1, False, get_ident()))
+
+    def note_wait(self, stage: str, state: SourceState, index: int, wait_s: float) -> None:
+        """Record a wait that ends now, and that is none of the pipeline's stages' own."""
+        self.spans.append((stage, state, index, self.clock.now(), wait_s, 0.0, 1, False, get_ident()))
 
     def flush(self) -> None:
         """Never on the caller's thread, where Ctrl-C could leave the store half updated."""

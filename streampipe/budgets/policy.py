@@ -3,6 +3,7 @@
 import threading
 from threading import get_ident
 
+from streampipe.budgets.backpressure import Backpressure
 from streampipe.budgets.limits import Limit, Limits
 from streampipe.budgets.meter import Meter
 from streampipe.budgets.shedding import LEVELS, Shedder
@@ -10,6 +11,7 @@ from streampipe.errors import BudgetExceeded
 from streampipe.runtime.state import Item, SourceState
 
 _QUIET_S = 5.0  # between two breach events of one stage and source
+_LEAST_HELD_S = 0.001
 
 
 class BudgetPolicy:
@@ -21,6 +23,12 @@ class BudgetPolicy:
         self._lock = threading.Lock()  # guards the shedder
         self._shedder = Shedder(self._announce_step)
         self._quiet_until_s: dict[tuple[str, str], float] = {}
+        # The stages that can hold up those before them. Of two that do, the first here is the cause.
+        self.pressure = {stage: Backpressure() for stage in ("save", "consumer", "model")}
+
+    @property
+    def playing(self) -> list[SourceState]:
+        return self._shedder.states
 
     def set_playing(self, state: SourceState, is_playing: bool) -> None:
         """A source that is playing shares batches with the others, and can be told to shed load."""
@@ -40,6 +48,27 @@ class BudgetPolicy:
             if seconds > limit.seconds and limit.action in ("drop", "fail"):
                 return self.judge_total(item, now_s) if name == "total" else self.passed(item, stage, now_s, 0)
         return True
+
+    def excuse(self, item: Item, stage: str) -> None:
+        """Before a timed frame's work in a stage: put its wait down to the later stage that held it up, if one did."""
+        until_s = max(self.pressure[taker].until_s for taker in self.pressure if taker != stage)
+        if item.held_s == 0 and until_s <= item.ready_s:
+            return
+        cause = next((taker for taker, each in self.pressure.items() if each.until_s > item.origin_s), None)
+        held_s, item.held_s = item.held_s + self.forgive(item, stage, until_s), 0.0
+        if cause and held_s > _LEAST_HELD_S:
+            item.stages.append((f"wait:{cause}", held_s, 0.0))
+            self.meter.note_wait(f"wait:{cause}", item.state, item.index, held_s)
+
+    def forgive(self, item: Item, stage: str, until_s: float) -> float:
+        """Leave the wait up to then out of a stage's time, and return it.
+
+        A budget that does more than warn keeps it: the frame is late, whoever made it so.
+        """
+        if until_s <= item.ready_s or self.limits.limit(stage, item.state).action != "warn":
+            return 0.0
+        forgiven_s, item.ready_s = until_s - item.ready_s, until_s
+        return forgiven_s
 
     def passed(self, item: Item, stage: str, started_s: float, work_s: float, shared_by: int = 1) -> bool:
         """After a stage's work, which ``shared_by`` frames had in common. False if the frame was dropped."""
@@ -85,6 +114,7 @@ class BudgetPolicy:
             with self._lock:  # Shedding cannot shorten a delay that lies upstream.
                 self._shedder.observe(started_s + work_s, (counted_s - upstream_s) / limit.seconds)
         if breached:
+            state.upstream.breaches += started_s < state.upstream.catching_up_until_s
             self._breach(stage, state, index, counted_s, limit)
         return not breached or limit.action != "drop"
 
@@ -102,4 +132,5 @@ class BudgetPolicy:
             raise BudgetExceeded(message)
 
     def _announce_step(self, state: SourceState, kind: str) -> None:
-        self.meter.announce(kind, state, f"{state.name} {kind} to {LEVELS[state.shed_level]}")
+        level = LEVELS[state.shed_level] + ", without deblocking" * (state.is_rough and not state.shed_level)
+        self.meter.announce(kind, state, f"{state.name} {kind} to {level}")

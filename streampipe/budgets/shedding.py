@@ -60,16 +60,26 @@ class Shedder:
             state = min(candidates, key=lambda state: (state.priority, state.shed_level))
             if state.priority > self._shed_priority and now_s - self._shed_s < _SETTLE_S:
                 break
-            state.shed_level += 1
             self._shed_s, self._shed_priority = now_s, state.priority
+            if self._roughen(state.priority):
+                return
+            state.shed_level += 1
             self._on_step(state, "degraded")
         self._stride = min(2 * self._stride, len(self.states))
 
+    def _roughen(self, priority: int) -> bool:
+        """The first step costs no frame, so all of one priority take it together. False if none is left to."""
+        states = [each for each in self.states if each.priority == priority and each.can_roughen and not each.is_rough]
+        for state in states:
+            state.is_rough = True
+            self._on_step(state, "degraded")
+        return bool(states)
+
     def _restore(self, now_s: float) -> None:
-        if degraded := [state for state in self.states if state.shed_level]:
+        if degraded := [state for state in self.states if state.shed_level or state.is_rough]:
             if self._restored_s > self._shed_s:  # The last step back held.
                 self._calm_needed_s = max(self._calm_needed_s / 2, _FIRST_CALM_S)
             state = max(degraded, key=lambda state: (state.priority, state.shed_level))
-            state.shed_level -= 1
+            state.is_rough, state.shed_level = state.is_rough and state.shed_level > 0, max(state.shed_level - 1, 0)
             self._calm_since_s = self._restored_s = now_s
             self._on_step(state, "recovered")

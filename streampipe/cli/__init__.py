@@ -12,6 +12,7 @@ from streampipe.cli import capacity, doctor, map_, pack, probe, report, run
 from streampipe.cli.console import exit_code, say
 from streampipe.cli.stopping import EXIT_CODE, stop
 from streampipe.errors import StreamPipeError
+from streampipe.reporting.spelling import spell_as_flags
 
 app = typer.Typer(
     help="Cameras, video files and images to model-ready tensors, on time.",
@@ -38,6 +39,7 @@ def _main(context: typer.Context, version: bool = typer.Option(False, "--version
 
 def main() -> None:
     stop.install()
+    spell_as_flags()
     os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")  # Its complaints would come on top of our own one line.
     if isinstance(sys.stdout, io.TextIOWrapper):  # A name that the terminal cannot show must not cost the report.
         sys.stdout.reconfigure(errors="backslashreplace")

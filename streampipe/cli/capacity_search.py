@@ -10,9 +10,9 @@ import numpy as np
 from streampipe.budgets.limits import NO_LOSS
 from streampipe.options.source import Source
 from streampipe.pipeline import Pipeline
+from streampipe.reporting.findings import MOST_LOST
 
 _WARM_UP_S = 2.0
-_MOST_LOST = 0.01
 _CPU_BOUND = 0.85
 
 
@@ -61,7 +61,7 @@ def try_cameras(source: Source, cameras: int, seconds: float, options: dict[str,
         wanted = counts.total() - sum(counts[why] for why in NO_LOSS)
         lost = max(lost, 1 - counts["delivered"] / wanted if wanted else not counts["still"])
     p99_ms = float(np.percentile(ages_ms, 99))
-    held = p99_ms <= pipe.options.budgets["total"].ms and lost <= _MOST_LOST
+    held = p99_ms <= pipe.options.budgets["total"].ms and lost <= MOST_LOST
     return Trial(cameras, seconds, round(p99_ms, 1), round(lost, 4), round(cpu, 3), held, _limit(report, cpu))
 
 

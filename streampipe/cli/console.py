@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from streampipe.budgets.limits import NO_LOSS
 from streampipe.cli.stopping import EXIT_CODE
 from streampipe.errors import BudgetExceeded, ConfigError
-from streampipe.options.redaction import redacted
+from streampipe.options.redaction import shown_message
 from streampipe.runtime.text import printable
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ def exit_code(error: BaseException) -> int:
 
 def say(message: str, kind: str | None = None) -> None:
     """A misplaced URL can come back in a usage error, so every one is cleaned here too."""
-    message = re.sub(r"\w+://\S*[^\s'\"():,.;]", lambda url: redacted(url[0]), message)
+    message = shown_message(message)
     print(f"{kind}: " * bool(kind) + "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 

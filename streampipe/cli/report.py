@@ -1,6 +1,5 @@
 """``streampipe report``."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
@@ -8,12 +7,14 @@ import typer
 
 from streampipe.cli import options as flags
 from streampipe.errors import ConfigError
-from streampipe.reporting.report import Report
+from streampipe.reporting.report import Report, save_as
 
 
 def report(
     file: Annotated[Path, typer.Argument(metavar="FILE.json", help="A report that a run wrote.")],
-    output: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write it as a page.")] = None,
+    output: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write it, or what changed, as a page.")
+    ] = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="Compare with this one; exit 3 if worse.")
     ] = None,
@@ -23,7 +24,7 @@ def report(
     """Show a stored report, make a page of it, or compare it with another."""
     from rich.console import Console
 
-    from streampipe.reporting import compare
+    from streampipe.reporting.compare import Comparison
 
     try:
         share = float(tolerance.removesuffix("%")) / 100
@@ -32,17 +33,12 @@ def report(
     if not 0 <= share < float("inf"):
         raise ConfigError(f"tolerance must be a percentage such as 10%, not {tolerance!r}")
     loaded = Report.load(file)
+    comparison = baseline and Comparison(loaded.to_dict(), Report.load(baseline).to_dict(), share)
+    shown = comparison or loaded
     if output:
-        loaded.save(output)
-    if baseline is None:
-        if as_json:
-            print(loaded.to_json(), end="")
-        elif not output:
-            Console().print(loaded)
-        return 0
-    changes = compare.changes(loaded.to_dict(), Report.load(baseline).to_dict(), share)
+        save_as(output, shown)
     if as_json:
-        print(json.dumps([change._asdict() for change in changes], indent=2))
-    else:
-        Console().print(compare.render(changes, share))
-    return 3 if any(change.worse for change in changes) else 0
+        print(shown.to_json(), end="")
+    elif comparison or not output:
+        Console().print(shown)
+    return 3 if comparison and comparison.is_worse else 0

@@ -70,7 +70,7 @@ def run(
         files.make_folder(path.parent)
     conclude = partial(_conclude, reports, as_json, sys.stderr if has_lines_on_stdout else sys.stdout)
     if all(complaints := [source.complaint or "" for source in sources]):
-        return conclude(_report_of_nothing(sources), SourceError("; ".join(complaints)))
+        return conclude(_report_of_nothing(sources, message := "; ".join(complaints)), SourceError(message))
     stop.then(partial(_give_up, conclude, sources))
     if implies_realtime and not all(source.is_camera for source in sources):
         say("--fps implies --realtime: files play at their own speed. Add --no-realtime for full speed.", "note")
@@ -86,16 +86,16 @@ def run(
     return conclude(report, failure or (KeyboardInterrupt() if stop.is_asked() else None))
 
 
-def _report_of_nothing(sources: list["ResolvedSource"]) -> Report:
+def _report_of_nothing(sources: list["ResolvedSource"], failure: str) -> Report:
     from streampipe.reporting.snapshot import of_nothing
 
-    return Report(of_nothing({source.name: source.complaint for source in sources}))
+    return Report(of_nothing({source.name: source.complaint for source in sources}, failure))
 
 
 def _give_up(conclude: Callable[..., int], sources: list["ResolvedSource"]) -> None:
     """A stop came while the libraries or the model were loading, which cannot be interrupted."""
     try:
-        conclude(_report_of_nothing(sources), KeyboardInterrupt())
+        conclude(_report_of_nothing(sources, "it was stopped while it was loading"), KeyboardInterrupt())
     finally:
         exit_now()
 
@@ -123,7 +123,7 @@ def _conclude(paths: list[Path], as_json: bool, out: TextIO, report: Report, fai
     """The report is given however the run ended."""
     if as_json:
         print(report.to_json(), end="", file=out, flush=True)
-    elif report.bottleneck and not isinstance(failure, ConfigError):
+    elif (report.bottleneck or not failure) and not isinstance(failure, ConfigError):
         from rich.console import Console
 
         Console(file=out).print(report)

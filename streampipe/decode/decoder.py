@@ -17,6 +17,7 @@ from streampipe.runtime.clock import Clock
 
 # Others may give other pixels than on one thread, as Theora does.
 _SAFE_ON_FRAME_THREADS = ("h264", "hevc", "vp8", "vp9", "av1", "mpeg4", "ffv1", "png")
+_FILTERS_CAN_BE_SKIPPED = ("h264", "hevc")
 
 
 class Decoded(NamedTuple):
@@ -72,12 +73,14 @@ class Decoder:
         *,
         strict: bool = False,
         shows_all: bool = False,
+        deblock: bool = True,
     ) -> None:
         """If ``strict``, damage is an error where FFmpeg would hide it.
 
         If it ``shows_all``, frames come out even when what they refer to is missing.
         """
         self.template, self.threads = template, threads
+        self.deblock = deblock or template.codec not in _FILTERS_CAN_BE_SKIPPED
         self.errors = 0
         self.has_deinterlaced = False
         self.fresh = True  # nothing has been fed since it was made or drained
@@ -90,9 +93,16 @@ class Decoder:
             self._context.options |= {"err_detect": "explode+bitstream+buffer"}
         if shows_all:
             self._context.options |= {"flags2": "+showall"}
+        if not self.deblock:
+            self._context.options |= {"skip_loop_filter": "all"}
         self._pictures = PictureMaker(color_matrix)
         self._deinterlacer: _Deinterlacer | None = None
         self._unclaimed_s = 0.0
+
+    @property
+    def can_roughen(self) -> bool:
+        """Whether a decoder without ``deblock`` would be quicker than this one."""
+        return self.name == "cpu" and self.deblock and self.template.codec in _FILTERS_CAN_BE_SKIPPED
 
     @property
     def delay(self) -> int:
@@ -168,13 +178,16 @@ class DecoderFactory:
 
     def __init__(self, options: Options, clock: Clock, cores: int) -> None:
         self._options, self._clock = options, clock
+        self.deblock = options.deblock
         self.workers = cores  # the threads that share out files
 
     def expect(self, template: CodecTemplate) -> None:
         """Decoders for this stream will soon be asked for."""
 
-    def on_cpu(self, template: CodecTemplate, threads: int, *, strict: bool = False) -> Decoder:
-        return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict)
+    def on_cpu(self, template: CodecTemplate, threads: int, *, strict: bool = False, rough: bool = False) -> Decoder:
+        """``rough`` is for a source that has been degraded."""
+        deblock = self.deblock and not rough
+        return Decoder(template, threads, self._options.color_matrix, self._clock, strict=strict, deblock=deblock)
 
     def make(self, template: CodecTemplate, threads: int, worker: int | None, *, strict: bool = False) -> Decoder:
         """``worker`` numbers the threads that share out files; a camera or a paced file has none."""

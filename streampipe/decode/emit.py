@@ -1,5 +1,6 @@
 """The one step that passes a decoded frame on, for files, cameras and every other source."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from streampipe.budgets.policy import BudgetPolicy
@@ -12,6 +13,8 @@ from streampipe.runtime.state import Item, SourceState
 # A file's frames may reach it out of order, as several threads decode them.
 FrameFilter = Callable[[Item], str | None]
 
+_BLOCKED_S = 0.002
+
 
 class Emitter:
     """Makes a frame, filters it, judges its ``decode`` time, and queues it. Each decoding thread has its own."""
@@ -19,6 +22,7 @@ class Emitter:
     def __init__(self, policy: BudgetPolicy, filters: Sequence[FrameFilter], put: Callable[[list[Item]], None]) -> None:
         self._policy, self._meter, self._filters, self._put = policy, policy.meter, filters, put
         self._held: list[Item] = []
+        self._unblocked_s = -math.inf  # when a full queue last let this thread go on
 
     def emit(
         self,
@@ -44,6 +48,11 @@ class Emitter:
         reason = self._filter(item)
         work_s += self._meter.clock.now() - filtering_s
         item.nbytes = item.picture.nbytes
+        if state.live and started_s < state.upstream.catching_up_until_s:
+            if waited_s := upstream_s + self._policy.forgive(item, "decode", started_s):
+                self._meter.note_wait("wait:upstream", state, index, waited_s)
+        elif due_s is not None and not state.live:
+            item.held_s = self._policy.forgive(item, "decode", min(self._unblocked_s, started_s))
         if reason:
             self.skip(state, index, started_s, work_s, reason)
         elif due_s is None and state.timed and "decode" not in self._policy.limits.explicit:
@@ -62,7 +71,10 @@ class Emitter:
         """Queue the frames that are held. A file's queue blocks here while this thread is too far ahead."""
         items, self._held = self._held, []
         if items:
+            began_s = self._meter.clock.now()
             self._put(items)
+            if (now_s := self._meter.clock.now()) - began_s > _BLOCKED_S:
+                self._unblocked_s = now_s
 
     def _filter(self, item: Item) -> str | None:
         try:

@@ -154,6 +154,8 @@ class ModelStage:
             self._pacing.note_model(work_s)
             policy.limits.model_s = self._pacing.model_s
         for row, result in zip(rows, results, strict=True):
+            if row.item.state.timed:
+                policy.excuse(row.item, "model")
             row.result, row.is_dropped = result, not policy.passed(row.item, "model", started_s, work_s, len(rows))
         return work_s
 
@@ -164,7 +166,8 @@ class ModelStage:
         with self._lock:
             self._pacing.note_caller(away_s)
             self._asked, self._handed_s = True, None
-        asked_s = self._clock.now()
+        asked_s, pressure = self._clock.now(), self._policy.pressure["consumer"]
+        pressure.note_asking(asked_s)
         while (ticket := self._next_ticket()) and not ticket.is_end:
             if not (rows := ticket.rows):
                 continue
@@ -174,6 +177,7 @@ class ModelStage:
             if handed := hand_over(batch, items, kept, self._policy):
                 with self._lock:
                     self._handed_s = self._clock.now()
+                    pressure.note_handing(self._handed_s)
                 self._for_worker.set()
                 return handed
         return None

@@ -81,6 +81,7 @@ class VideoKeywords(TensorKeywords, total=False):
     workers: int | None
     """The cores to use. By default, all that the process may."""
     color_matrix: ColorMatrix | None
+    deblock: bool
     """The YUV matrix, in place of the file's own."""
     video_stream: int | None
     """Which video stream to read, from 0. By default, the one a player would show."""

@@ -158,6 +158,13 @@ class Options(TensorOptions):
     color_matrix: str | None = option(
         None, OneOf(keywords.ColorMatrix), "The YUV matrix, in place of the file's own.", _CHOOSING | Tag.PROBE
     )
+    deblock: bool = option(
+        True,
+        boolean,
+        "Run the codec's in-loop filters. Without them decoding is faster, and no longer exact.",
+        _CHOOSING | Tag.CAPACITY,
+        Flag(bool),
+    )
     video_stream: int | None = option(
         None,
         whole(0, 1000),

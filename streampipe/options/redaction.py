@@ -97,3 +97,8 @@ def shown_name(name: str) -> str:
     """A name that the user gave, which may hold the URL itself."""
     url = re.search(r"[A-Za-z][\w+.-]{1,15}://.*", name, re.DOTALL)
     return name[: url.start()] + redacted(url[0]) if url else name
+
+
+def shown_message(message: str) -> str:
+    """An error's own words, which may quote a URL."""
+    return re.sub(r"\w+://\S*[^\s'\"():,.;]", lambda url: redacted(url[0]), message)

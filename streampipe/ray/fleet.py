@@ -7,14 +7,16 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from streampipe.errors import BudgetExceeded, ConfigError, SourceError
+from streampipe.errors import BudgetExceeded, ConfigError, SourceError, described
 from streampipe.options import checks
 from streampipe.options.definition import Tag, definitions
 from streampipe.options.outputs import Folder, StandardOutput, StreamAddress, check_outputs
 from streampipe.options.pipeline import Options
+from streampipe.options.redaction import shown_message
 from streampipe.ray.cluster import GPU_SHARE, connect, one_to_a_card, wants_gpu
 from streampipe.reporting.merge import merge
 from streampipe.reporting.report import Report
+from streampipe.reporting.verdict import add_verdict
 from streampipe.runtime.events import log
 from streampipe.runtime.text import file_stem
 from streampipe.runtime.threads import ThreadGroup
@@ -160,6 +162,9 @@ class _Fleet:
         merged = merge([_settled(report) for _, report in lives], [began_s - lives[0][0] for began_s, _ in lives])
         for name, count in Counter(name for _, report in lives for name in report["sources"]).items():
             merged["sources"][name]["reconnects"] += count - 1
+        if self.errors:
+            merged["failure"] = shown_message(described(self.errors[0]))
+        add_verdict(merged)
         return Report(merged)
 
 

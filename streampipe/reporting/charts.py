@@ -1,16 +1,20 @@
 """The page's charts."""
 
 import html
+import math
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
 
 from streampipe.reporting import histograms
+from streampipe.reporting.findings import is_default
+from streampipe.reporting.naming import colors_of, short_names
 from streampipe.reporting.stored import Json
 
-_WORK, _WAIT, _ALARM = "#2563eb", "#bcd0f7", "#dc2626"
+_TYPICAL, _SPREAD, _ALARM, _QUIET = "#2563eb", "#bcd0f7", "#dc2626", "#94a3b8"
 _LINES = ["#2563eb", "#059669", "#d97706", "#7c3aed", "#0891b2", "#db2777", "#65a30d", "#475569"]
 _FATES = {
     "delivered": "#059669",
@@ -30,12 +34,28 @@ _MARKS = {
     "degraded": ("triangle-down", "#7c3aed"),
     "recovered": ("triangle-up", "#059669"),
 }
-_MOST_SOURCES = 40
+_MOST_SOURCES, _SHOWN_AT_FIRST = 40, 8
+_SHORTEST_MS = 0.01  # Less than this is drawn as this.
+_NAME_LENGTH = 22
 
 
-def _text(text: str, longest: int = 200) -> str:
+def _text(text: str) -> str:
     """Plotly reads some HTML in its labels."""
-    return html.escape(text if len(text) <= longest else "…" + text[1 - longest :], quote=False)
+    return html.escape(text, quote=False)
+
+
+def _log_axis(values: list[float], title: str) -> Json:
+    """Times differ by orders of magnitude, and on a linear axis the largest would flatten all others."""
+    low, high = math.log10(min(values)) - 0.2, math.log10(max(values)) + 0.2
+    steps = (1, 2, 5) if high - low < 3 else (1,)
+    ticks = [step * 10.0**power for power in range(math.floor(low), math.ceil(high)) for step in steps]
+    return {
+        "type": "log",
+        "title": title,
+        "range": [low, high],
+        "tickvals": ticks,
+        "ticktext": [f"{t:g}" for t in ticks],
+    }
 
 
 def _figure(traces: list[Any], height: int = 300, **layout: Any) -> go.Figure:
@@ -59,10 +79,11 @@ def _figure(traces: list[Any], height: int = 300, **layout: Any) -> go.Figure:
     )
 
 
-def _rows(names: list[str]) -> Json:
+def _rows(names: list[str], among: Iterable[str]) -> Json:
+    short = short_names(among, _NAME_LENGTH)
     return {
         "tickvals": list(range(len(names))),
-        "ticktext": [_text(name, 22) for name in names],
+        "ticktext": [_text(short[name]) for name in names],
         "range": [len(names) - 0.5, -0.5],
         "zeroline": False,
         "ticks": "outside",
@@ -70,50 +91,34 @@ def _rows(names: list[str]) -> Json:
     }
 
 
-def stages(report: Json) -> go.Figure:
-    found = report["stages"]
+def stages(report: Json) -> go.Figure | None:
+    if not (found := report["stages"]):
+        return None
 
-    def column(key: str) -> list[Any]:
-        return [stage[key] for stage in found.values()]
-
-    rows, hover = list(range(len(found))), "%{x:.2f} ms"
-    traces = [
-        go.Bar(name="work", x=column("work_ms"), y=rows, orientation="h", marker_color=_WORK, hovertemplate=hover),
-        go.Scatter(
-            name="p99",
-            x=column("p99_ms"),
-            y=rows,
-            mode="markers",
-            marker={"symbol": "diamond", "size": 9, "color": "#111827"},
-            hovertemplate=hover,
-        ),
-    ]
-    # A file at full speed waits by design, and long enough to flatten every other bar.
-    waits_count = any(source["mode"] != "full speed" for source in report["sources"].values())
-    traces.insert(
-        1,
-        go.Bar(
-            name="wait",
-            x=column("wait_ms"),
-            y=rows,
-            orientation="h",
-            marker_color=_WAIT,
-            hovertemplate=hover,
-            visible=waits_count or "legendonly",
-        ),
-    )
-    if any(column("budget_ms")):
-        line = {"symbol": "line-ns", "size": 22, "line": {"width": 3, "color": _ALARM}}
-        traces.append(
-            go.Scatter(name="budget", x=column("budget_ms"), y=rows, mode="markers", marker=line, hovertemplate=hover)
+    def marks(title: str, key: str, marker: Json, names: Iterable[str] = found) -> go.Scatter:
+        rows = {row: found[name][key] for row, name in enumerate(found) if name in names}
+        x, exact = [max(ms, _SHORTEST_MS) for ms in rows.values()], list(rows.values())
+        hover = "%{customdata:.3g} ms"
+        return go.Scatter(
+            name=title, x=x, y=list(rows), customdata=exact, mode="markers", marker=marker, hovertemplate=hover
         )
-    return _figure(
-        traces,
-        110 + 30 * len(found),
-        barmode="stack",
-        xaxis={"title": "ms", "rangemode": "tozero"},
-        yaxis=_rows(list(found)),
-    )
+
+    traces = [
+        marks("p50", "p50_ms", {"size": 11, "color": _TYPICAL}),
+        marks("p99", "p99_ms", {"symbol": "diamond-open", "size": 10, "color": "#111827"}),
+    ]
+    for title, color, default in ("your budget", _ALARM, False), ("default budget", _QUIET, True):
+        if names := [name for name in found if found[name]["budget_ms"] and is_default(report, name) == default]:
+            traces.append(
+                marks(
+                    title, "budget_ms", {"symbol": "line-ns", "size": 20, "line": {"width": 3, "color": color}}, names
+                )
+            )
+    axis = _log_axis([ms for trace in traces for ms in trace.x], "ms, on a log scale")
+    spreads = [ms for pair in zip(traces[0].x, traces[1].x, strict=True) for ms in (*pair, None)]
+    rows, line = [row for row in range(len(found)) for _ in range(3)], {"color": _SPREAD, "width": 7}
+    traces.insert(0, go.Scatter(x=spreads, y=rows, mode="lines", line=line, showlegend=False, hoverinfo="skip"))
+    return _figure(traces, 110 + 34 * len(found), xaxis=axis, yaxis=_rows(list(found), found))
 
 
 def _times_s(values: list[Any], bucket_s: float) -> list[float]:
@@ -126,18 +131,22 @@ def latency(report: Json) -> go.Figure | None:
         return None
     lines = timeline["sources"] or {"all frames": total}
     worst = sorted(lines, key=lambda name: -max(value or 0 for value in lines[name]["max"]))[:_MOST_SOURCES]
+    everyone = report["sources"] if timeline["sources"] else lines
+    colors, short = colors_of(everyone), short_names(everyone, _NAME_LENGTH)
     traces = [
         go.Scatter(
-            name=_text(name, 28),
+            name=_text(short[name]),
             x=_times_s(lines[name]["max"], timeline["bucket_s"]),
-            y=lines[name]["max"],
+            y=[ms if ms is None else max(ms, _SHORTEST_MS) for ms in lines[name]["max"]],
             mode="lines+markers",
             marker_size=3,
-            line_width=1.5,
-            visible=rank < len(_LINES) or "legendonly",
+            line={"width": 1.5, "color": colors[name]},
+            visible=worst.index(name) < _SHOWN_AT_FIRST or "legendonly",
         )
-        for rank, name in enumerate(worst)
+        for name in sorted(worst)
     ]
+    budget_ms = report["stages"]["total"]["budget_ms"]
+    heights = [ms for trace in traces for ms in trace.y if ms] + [budget_ms] * bool(budget_ms)
     # Marks go on a strip of their own below the lines.
     breaches: dict[float, list[str]] = defaultdict(list)
     for stage, curves in timeline["stages"].items():
@@ -174,12 +183,12 @@ def latency(report: Json) -> go.Figure | None:
             )
     axes = {
         "xaxis": {"title": "seconds", "anchor": "y2"},
-        "yaxis": {"title": "slowest frame, ms", "rangemode": "tozero", "domain": [0.17, 1]},
+        "yaxis": _log_axis(heights, "slowest frame, ms") | {"domain": [0.17, 1]},
     }
-    figure = _figure(traces, 380, **axes, yaxis2={"domain": [0, 0.14], "visible": False, "range": [-0.6, 1.6]})
-    if budget_ms := report["stages"]["total"]["budget_ms"]:
-        figure.add_hline(budget_ms, line={"color": _ALARM, "dash": "dash", "width": 1}, annotation_text="budget")
-    return figure
+    if budget_ms:
+        span, line = [0, report["duration_s"]], {"color": _ALARM, "dash": "dash", "width": 1}
+        traces.append(go.Scatter(name="budget", x=span, y=[budget_ms] * 2, mode="lines", line=line))
+    return _figure(traces, 420, **axes, yaxis2={"domain": [0, 0.14], "visible": False, "range": [-0.6, 1.6]})
 
 
 def tail(report: Json) -> go.Figure | None:
@@ -189,10 +198,10 @@ def tail(report: Json) -> go.Figure | None:
         shares = np.cumsum(counts[::-1])[::-1] / counts.sum()
         hover = "%{y:.2%} took %{x:.3g} ms or more"
         shown = name in ("total", "decode", "preprocess", "model", "consumer", report["bottleneck"])
-        x = histograms.centre_ms(stored["bins"]).round(4).tolist()
+        x = histograms.centre_ms(stored["bins"]).round(4).clip(_SHORTEST_MS).tolist()
         traces.append(
             go.Scatter(
-                name=_text(name, 28),
+                name=_text(name),
                 x=x,
                 y=shares.tolist(),
                 mode="lines",
@@ -201,7 +210,11 @@ def tail(report: Json) -> go.Figure | None:
             )
         )
     yaxis = {"type": "log", "dtick": 1, "tickformat": ".3~%", "title": "share at least this slow"}
-    return _figure(traces, xaxis={"type": "log", "dtick": 1, "title": "ms"}, yaxis=yaxis) if traces else None
+    return (
+        _figure(traces, xaxis=_log_axis([ms for trace in traces for ms in trace.x], "ms"), yaxis=yaxis)
+        if traces
+        else None
+    )
 
 
 def fates(report: Json) -> go.Figure:
@@ -227,7 +240,7 @@ def fates(report: Json) -> go.Figure:
         120 + 28 * len(sources),
         barmode="stack",
         xaxis_title="frames",
-        yaxis=_rows([name for name, _ in sources]),
+        yaxis=_rows([name for name, _ in sources], report["sources"]),
     )
 
 

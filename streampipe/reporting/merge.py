@@ -8,7 +8,7 @@ import numpy as np
 
 from streampipe.reporting import histograms
 from streampipe.reporting.history import BUCKETS
-from streampipe.reporting.stored import VERSION, Json, empty_sections
+from streampipe.reporting.stored import MOST_BREACH_EVENTS, MOST_OTHER_EVENTS, VERSION, Json, empty_sections
 from streampipe.reporting.verdict import add_verdict
 
 
@@ -43,6 +43,8 @@ def _source(parts: list[Json], histogram: Json | None) -> Json:
     if models := [part["model"] for part in parts if "model" in part]:  # Its rates and its mean age are the latest.
         merged["model"] = models[-1] | {key: sum(each[key] for each in models) for key in ("calls", "carried", "still")}
         merged["model"]["box_age_max_ms"] = max(each["box_age_max_ms"] for each in models)
+    if "down_s" in merged:
+        merged["down_s"] = sum(part.get("down_s", 0) for part in parts)
     if stages := _by_key(part.get("stages", {}) for part in parts):
         merged["stages"] = {name: _stage(each, histogram if name == "total" else None) for name, each in stages.items()}
     return merged
@@ -79,6 +81,24 @@ def _shifted(report: Json, start_s: float) -> Json:
     }
 
 
+def _latest_events(events: list[Json]) -> list[Json]:
+    events = sorted(events, key=lambda event: event["time_s"])
+    breaches = [event for event in events if event["kind"] == "breach"][-MOST_BREACH_EVENTS:]
+    others = [event for event in events if event["kind"] != "breach"][-MOST_OTHER_EVENTS:]
+    return sorted(breaches + others, key=lambda event: event["time_s"])
+
+
+def _run_state(reports: list[Json]) -> Json:
+    """What is wrong with any part is wrong with the whole."""
+    waits = _by_key(report.get("waiting_s", {}) for report in reports)
+    state: Json = {"waiting_s": {stage: max(seconds) for stage, seconds in waits.items()}}
+    if failures := [report["failure"] for report in reports if "failure" in report]:
+        state["failure"] = failures[0]
+    if steps := {str(step): step for report in reports for step in report.get("fallbacks", ())}:
+        state["fallbacks"] = list(steps.values())
+    return state
+
+
 def merge(reports: list[Json], starts_s: list[float] | None = None) -> Json:
     """``starts_s`` says when each began. A source that appears in several has its counts added up."""
     starts_s = starts_s or [0.0] * len(reports)
@@ -110,9 +130,8 @@ def merge(reports: list[Json], starts_s: list[float] | None = None) -> Json:
     if saves := _added(report.get("saves", {}) for report in reports):
         merged["saves"] = saves
     merged["event_counts"] = dict(sum((Counter(report["event_counts"]) for report in reports), Counter[str]()))
-    merged["events"] = sorted(
-        (event for report in reports for event in report["events"]), key=lambda event: event["time_s"]
-    )[-1000:]
+    merged["events"] = _latest_events([event for report in reports for event in report["events"]])
+    merged |= _run_state(reports)
     merged["slowest"] = sorted(
         (frame for report in reports for frame in report["slowest"]), key=lambda frame: -frame["total_ms"]
     )[:10]

@@ -10,11 +10,11 @@ import numpy as np
 
 from streampipe.reporting.histograms import Histograms
 from streampipe.reporting.history import History
+from streampipe.reporting.stored import MOST_BREACH_EVENTS, MOST_OTHER_EVENTS
 from streampipe.runtime.events import Event
 from streampipe.runtime.state import Item, SourceState, Span
 
 _SLOWEST = 10
-_EVENTS = 1000
 _MOST_DETAILED = 256  # paced files with series of their own, which take about 250 kB each
 _TRACED_SPANS = 100_000
 
@@ -33,7 +33,8 @@ class Recorder:
         self.depths = History(1)
         self.busy_s: dict[tuple[str, int], float] = {}  # by stage and thread
         self.slowest: list[tuple[float, int, dict[str, Any]]] = []  # a heap; the middle number breaks ties
-        self.events: deque[Event] = deque(maxlen=_EVENTS)
+        self.events: deque[Event] = deque(maxlen=MOST_OTHER_EVENTS)
+        self.breach_events: deque[Event] = deque(maxlen=MOST_BREACH_EVENTS)  # apart, so that they push out no others
         self.event_counts = Counter[str]()
         self.trace: deque[Span] | None = deque(maxlen=_TRACED_SPANS) if trace else None
         self.thread_names: dict[int | None, str] = {}
@@ -42,7 +43,7 @@ class Recorder:
         """Without the trace."""
         twin = copy.copy(self)
         twin.trace = None
-        for name in "series", "_detailed", "queues", "busy_s", "slowest", "events", "event_counts":
+        for name in "series", "_detailed", "queues", "busy_s", "slowest", "events", "breach_events", "event_counts":
             setattr(twin, name, copy.copy(getattr(self, name)))
         twin.histograms, twin.history, twin.depths = copy.deepcopy((self.histograms, self.history, self.depths))
         return twin
@@ -58,7 +59,8 @@ class Recorder:
             self.busy_s[stage, thread] = self.busy_s.get((stage, thread), 0) + float(busy_ms) / 1000
         names = [(stage, self._series_owner(state)) for stage, state, _ in kinds]
         series = np.array([self.series.setdefault(name, len(self.series)) for name in names])[kind]
-        time_ms = work_ms + wait_ms * np.array([state.timed for _, state, _ in kinds])[kind]
+        wait_ms *= np.array([state.timed for _, state, _ in kinds])[kind]  # A file at full speed waits by design.
+        time_ms = work_ms + wait_ms
         self.histograms.add(series, time_ms)
         ended_s = np.array(started_s) + work_ms / 1000 - self.began_s
         self.history.add(series, ended_s, time_ms, wait_ms, work_ms, np.array(breached, float))
@@ -83,7 +85,7 @@ class Recorder:
         (heapq.heappush if len(self.slowest) < _SLOWEST else heapq.heapreplace)(self.slowest, (age_s, id(frame), frame))
 
     def record_event(self, event: Event) -> None:
-        self.events.append(event)
+        (self.breach_events if event.kind == "breach" else self.events).append(event)
         self.event_counts[event.kind] += 1
 
     def record_depths(self, depths: dict[str, int], now_s: float) -> None:

@@ -5,11 +5,15 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from streampipe.errors import ConfigError, SourceError
 from streampipe.reporting.stored import check_stored
+from streampipe.runtime.text import encodable, printable
 from streampipe.storage import files
+
+if TYPE_CHECKING:
+    from streampipe.reporting.compare import Comparison
 
 FORMATS = (".json", ".html")
 _NUMBER_LIST = re.compile(r"\[\n[\s\d.,enul+-]+\]")
@@ -18,6 +22,12 @@ _NUMBER_LIST = re.compile(r"\[\n[\s\d.,enul+-]+\]")
 def check_report_path(path: Path) -> None:
     if path.suffix.lower() not in FORMATS:
         raise ConfigError(f"a report's file name must end in .json or .html, unlike {str(path)!r}")
+
+
+def save_as(path: Path, document: "Report | Comparison") -> None:
+    check_report_path(path)
+    text = document.to_json() if path.suffix.lower() == ".json" else document.to_html()
+    files.replace(path, text.encode(errors="replace"))
 
 
 class Report:
@@ -52,10 +62,15 @@ class Report:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As JSON or as a page, by the file's extension."""
-        check_report_path(path := Path(path))
-        files.replace(
-            path, (self.to_json() if path.suffix.lower() == ".json" else self.to_html()).encode(errors="replace")
-        )
+        save_as(Path(path), self)
+
+    def _repr_html_(self) -> str:
+        from streampipe.reporting.page import render_summary
+
+        return encodable(render_summary(self._data))
+
+    def __repr__(self) -> str:
+        return f"<Report: {printable(self._data['verdict'])}>"
 
     def __rich__(self) -> Any:
         from streampipe.reporting.terminal import render

@@ -36,12 +36,21 @@ def _stage(recorder: Recorder, policy: BudgetPolicy, stage: str, series: list[in
     timed = [state for state in meter.states if state.timed] or [SourceState("")]
     limits = [policy.limits.limit(stage, state) for state in timed]
     seconds, action = min(limits)  # Defaults differ from source to source; this is the tightest.
-    busiest_s = max(busy_s for (name, _), busy_s in recorder.busy_s.items() if name == stage)
-    return _summary(recorder, series) | {
-        "budget_ms": round(seconds * 1000, 3) if seconds < math.inf else None,
-        "action": action if seconds < math.inf else None,
-        "busy": None if stage == "total" else round(min(busiest_s / max(meter.elapsed_s, 1e-9), 1), 4),
-    }
+    busy_s = {thread: seconds for (name, thread), seconds in recorder.busy_s.items() if name == stage}
+    busiest = max(busy_s, key=lambda thread: busy_s[thread])
+    is_users = stage not in policy.limits.stages and ":" not in stage
+    own_thread = {"own_thread": ("consumer", busiest) not in recorder.busy_s} if is_users else {}
+    has_work = stage != "total" and not stage.startswith("wait:")
+    return (
+        _summary(recorder, series)
+        | own_thread
+        | {
+            "budget_ms": round(seconds * 1000, 3) if seconds < math.inf else None,
+            "action": action if seconds < math.inf else None,
+            "budget_is_default": seconds < math.inf and stage not in policy.limits.explicit,
+            "busy": round(min(busy_s[busiest] / max(meter.elapsed_s, 1e-9), 1), 9) if has_work else None,
+        }
+    )
 
 
 def _model(counts: ModelCounts, elapsed_s: float) -> Json:
@@ -55,7 +64,23 @@ def _model(counts: ModelCounts, elapsed_s: float) -> Json:
     }
 
 
-def _sources(states: list[SourceState], elapsed_s: float = 0.0) -> dict[str, Json]:
+def _camera(state: SourceState, is_starting: bool) -> Json:
+    if state.errors or state.removed or state.ended:
+        word = "failed" if state.errors else "removed" if state.removed else "ended"
+    elif state.connected or state.ever_connected:
+        word = "connected" if state.connected else "down"
+    else:
+        word = "connecting" if is_starting and not state.has_trouble else "never connected"
+    camera: Json = {"connected": state.connected, "state": word, "down_s": round(state.down_s, 3)}
+    if word in ("down", "never connected"):
+        camera["cause"] = state.unreached or f"{state.name}: it gave no picture"
+    if (upstream := state.upstream).stalls:
+        camera["upstream"] = {"stalls": upstream.stalls, "lost": upstream.lost, "breaches": upstream.breaches}
+        camera["upstream"]["longest_ms"] = round(upstream.longest_s * 1000, 1)
+    return camera
+
+
+def _sources(states: list[SourceState], elapsed_s: float = 0.0, *, is_running: bool = False) -> dict[str, Json]:
     """A name that was removed and added again stays one source."""
     sources: dict[str, Json] = {}
     for state in states:
@@ -74,9 +99,11 @@ def _sources(states: list[SourceState], elapsed_s: float = 0.0) -> dict[str, Jso
                 "fps": round(1 / state.interval_s, 3),
                 "priority": state.priority,
                 "degrade_level": state.shed_level,
+                "is_rough": state.is_rough,
             }
         if state.live:
-            source["connected"] = state.connected
+            source.pop("cause", None)
+            source |= _camera(state, is_running)
         if state.model:
             source["model"] = _model(state.model, elapsed_s)
         if state.reader:
@@ -84,12 +111,13 @@ def _sources(states: list[SourceState], elapsed_s: float = 0.0) -> dict[str, Jso
     return sources
 
 
-def of_nothing(problems: dict[str, str | None]) -> Json:
+def of_nothing(problems: dict[str, str | None], failure: str) -> Json:
     """For a run that could not start, from each source's name and what is wrong with it, if anything."""
     sources = _sources([SourceState(name, errors=[problem] if problem else []) for name, problem in problems.items()])
     report = {
         "version": VERSION,
         "duration_s": 0.0,
+        "failure": failure,
         "bottleneck": None,
         "sources": sources,
         "stages": {},
@@ -103,7 +131,11 @@ def snapshot(recorder: Recorder, policy: BudgetPolicy, context: Json, *, brief: 
     """``context`` holds the sections that others know, such as the options. A ``brief`` one has no curves."""
     meter = policy.meter
     with meter.lock:  # Only for the copy: frames wait for this lock.
-        recorder, spans, sources = recorder.copy(), meter.spans[:], _sources(meter.states, meter.elapsed_s)
+        recorder, spans, sources = (
+            recorder.copy(),
+            meter.spans[:],
+            _sources(meter.states, meter.elapsed_s, is_running=meter.ended_s is None),
+        )
     if spans:  # into the copy, so that an interrupt here harms nothing
         recorder.record(spans)
     by_stage: dict[str, list[int]] = {stage: [] for stage in policy.limits.stages}
@@ -118,6 +150,8 @@ def snapshot(recorder: Recorder, policy: BudgetPolicy, context: Json, *, brief: 
     report: Json = {
         "version": VERSION,
         "duration_s": round(meter.elapsed_s, 4),
+        "status": "ok",
+        "trouble": None,
         "bottleneck": None,
         "verdict": "",
         "advice": [],
@@ -137,7 +171,8 @@ def snapshot(recorder: Recorder, policy: BudgetPolicy, context: Json, *, brief: 
                 report["timeline"][kind][name] = _curves(recorder, numbers)
     if not brief:
         report["timeline"]["bucket_s"] = recorder.history.width_s
-        report["events"] = [dataclasses.asdict(event) | {"time_s": round(event.time_s, 3)} for event in recorder.events]
+        events = sorted([*recorder.events, *recorder.breach_events], key=lambda event: event.time_s)
+        report["events"] = [dataclasses.asdict(event) | {"time_s": round(event.time_s, 3)} for event in events]
         depths = {name: recorder.depths.curves([series]) for name, series in recorder.queues.items()}
         report["queues"] = {"bucket_s": recorder.depths.width_s, "depths": depths}
     add_verdict(report)

@@ -5,6 +5,7 @@ from typing import Any
 from streampipe.budgets.limits import NO_LOSS
 
 VERSION = 1
+MOST_BREACH_EVENTS, MOST_OTHER_EVENTS = 200, 1000
 Json = dict[str, Any]  # a report, or a part of one
 
 _SOURCE: dict[str, Any] = {"reconnects": 0, "mode": "full speed", "errors": []}
@@ -53,7 +54,19 @@ def check_stored(data: Any) -> dict[str, Any]:
     return report
 
 
-def frames_lost(report: dict[str, Any]) -> int:
-    """Those that were wanted and did not come: not those that ``fps`` or ``motion`` passed over, or the end cut off."""
-    drops = (drop for source in report["sources"].values() for drop in source["dropped"].items())
-    return sum(count for reason, count in drops if reason not in NO_LOSS)
+def losses(source: Json) -> dict[str, int]:
+    """Wanted frames that did not come: not those that ``fps`` or ``motion`` passed over, or the end cut off."""
+    return {reason: count for reason, count in source["dropped"].items() if reason not in NO_LOSS and count}
+
+
+def frames_lost(report: Json) -> int:
+    return sum(sum(losses(source).values()) for source in report["sources"].values())
+
+
+def share_lost(source: Json) -> float:
+    lost = sum(losses(source).values())
+    return lost / max(lost + source["delivered"] + source["dropped"].get("still", 0), 1)
+
+
+def is_timed(report: Json) -> bool:
+    return any(source["mode"] != "full speed" for source in report["sources"].values())

@@ -1,6 +1,7 @@
 """The report as tables for a terminal."""
 
 import io
+import re
 from collections import Counter
 from typing import Any
 
@@ -9,9 +10,12 @@ from rich.console import Console, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from streampipe.reporting.findings import breached, is_default
+from streampipe.reporting.verdict import judgement
 from streampipe.runtime.text import printable
 
 _MOST_SOURCES = 24
+_VERDICT_STYLES = {"ok": "bold green", "degraded": "bold yellow", "down": "bold red"}
 
 
 def table(first: str, *figures: str, last: str | None = None) -> Table:
@@ -34,13 +38,20 @@ def milliseconds(value: float | None) -> str:
 
 def _stages(report: dict[str, Any]) -> Table:
     rows = table("stage (ms)", "count", "wait", "work", "p50", "p99", "max", "budget", "over")
+    troubled = breached(report)
     for name, stage in report["stages"].items():
-        times = (milliseconds(stage[f"{key}_ms"]) for key in ("wait", "work", "p50", "p99", "max", "budget"))
-        breaches = Text(f"{stage['breaches']:,}", "red" if stage["breaches"] else "")
-        rows.add_row(
-            plain(name, "bold" if name == report["bottleneck"] else ""), f"{stage['count']:,}", *times, breaches
-        )
+        times = (milliseconds(stage[f"{key}_ms"]) for key in ("wait", "work", "p50", "p99", "max"))
+        breaches = Text(f"{stage['breaches']:,}", "red" if name in troubled else "")
+        title = plain(name, "bold" if name == report["bottleneck"] else "")
+        rows.add_row(title, f"{stage['count']:,}", *times, budget_of(report, name), breaches)
+    if any(budget_of(report, name).startswith("(") for name in report["stages"]):
+        rows.caption, rows.caption_justify = "Budgets in brackets are defaults.", "left"
     return rows
+
+
+def budget_of(report: dict[str, Any], name: str) -> str:
+    ms = report["stages"][name]["budget_ms"]
+    return f"({milliseconds(ms)})" if ms and is_default(report, name) else milliseconds(ms)
 
 
 def _sources(report: dict[str, Any]) -> Table:
@@ -64,12 +75,23 @@ def _model(report: dict[str, Any]) -> list[RenderableType]:
     return [rows, Text()] if rows.row_count else []
 
 
+def fallback_lines(report: dict[str, Any]) -> list[str]:
+    return [f"Used {step['to']} in place of {step['from']}: {step['why']}." for step in report.get("fallbacks", ())]
+
+
+def _verdict(text: str, status: str) -> list[Text]:
+    """What happened, and on a line of its own the cause."""
+    return [plain(part, _VERDICT_STYLES[status]) for part in re.split(r" (?=The bottleneck is|The cause is)", text)]
+
+
 def render(report: dict[str, Any]) -> RenderableType:
     delivered, duration_s = sum(source["delivered"] for source in report["sources"].values()), report["duration_s"]
     summary = f"{delivered:,} frames in {duration_s:.2f} s ({delivered / max(duration_s, 1e-9):,.1f} fps)."
     if saves := report.get("saves"):
         summary += f" Wrote {saves['files']:,} file{'s' * (saves['files'] != 1)}; skipped {saves['skipped']:,} saves."
-    lines = [Text(summary), plain(report["verdict"], "bold"), *map(plain, report["advice"])]
+    status, _ = judgement(report)
+    lines = [Text(summary), *map(plain, fallback_lines(report)), *_verdict(report["verdict"], status)]
+    lines += map(plain, [*report.get("other_troubles", ()), *report["advice"]])
     return Group(_stages(report), Text(), _sources(report), Text(), *_model(report), *lines)
 
 

@@ -1,5 +1,6 @@
 """A source's running state, and a frame on its way through the pipeline."""
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +24,23 @@ class ModelCounts:
         self.aged, self.total_age_s, self.oldest_s = self.aged + 1, self.total_age_s + age_s, max(self.oldest_s, age_s)
 
 
+@dataclass
+class Upstream:
+    """The times that a camera's frames came late and all at once, and what catching up with them cost."""
+
+    stalls: int = 0
+    longest_s: float = 0.0
+    lost: int = 0
+    breaches: int = 0
+    catching_up_until_s: float = -math.inf
+
+    def note_late(self, arrival_s: float, lag_s: float) -> None:
+        """A decoder that keeps up at all takes less time over a backlog than the backlog is long."""
+        self.stalls += arrival_s > self.catching_up_until_s
+        self.longest_s = max(self.longest_s, lag_s)
+        self.catching_up_until_s = max(self.catching_up_until_s, arrival_s + lag_s)
+
+
 @dataclass(eq=False)
 class SourceState:
     """One source's counts and timing. The meter writes the counts."""
@@ -36,6 +54,10 @@ class SourceState:
     timed: bool = False  # paced or live: waiting counts against budgets, and there are default ones
     live: bool = False
     interval_s: float = 1 / 30  # between the frames that are wanted
+    wanted_share: float = 1.0  # of a camera's frames, by ``fps``
+    wanted_fraction: float = 0.0  # what those that were never decoded have added up to, short of a whole frame
+    can_roughen: bool = False  # Its decoder has in-loop filters that it could leave out.
+    is_rough: bool = False  # It has been told to.
     shed_level: int = 0
     expected: int = 0  # frames, as its container declares; 0 if it does not
     read: int = 0
@@ -45,6 +67,9 @@ class SourceState:
     connected: bool = False
     ever_connected: bool = False
     unreached: str | None = None  # why a camera that keeps trying is not connected
+    has_trouble: bool = False  # ``unreached`` has been announced, so it is more than a guess.
+    down_s: float = 0.0  # from losing it to having it back, in all
+    upstream: Upstream = field(default_factory=Upstream)
     is_joining: bool = False  # Video is coming from it, and a first picture can still be hoped for.
     reader: str | None = None  # what reads a camera's connection: streampipe or ffmpeg
     removed: bool = False  # by the application, or because it failed while live
@@ -99,6 +124,7 @@ class Item:
     picture: Any = None
     nbytes: int = 0
     upstream_s: float = 0.0  # how late it already was on arrival
+    held_s: float = 0.0  # how long a paced file's decoder was kept from it
     work_s: float = 0.0
     stages: list[tuple[str, float, float]] = field(default_factory=list)  # with the wait and the work in each
     captured_s: float | None = None  # Unix time, for a live source

@@ -25,7 +25,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol, TypeVar
 
-from streampipe.errors import ConfigError
+from streampipe.errors import ConfigError, described
 from streampipe.runtime.call_thread import CallThread
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.events import Announcer, log
@@ -75,6 +75,7 @@ class Supervisor:
         self.is_closing = False  # and this, the moment that closing is
         self.is_held = False  # by a with block or a loop, so the application may still save, whoever closes
         self.graph: Supervised | None = None
+        self.failure: str | None = None
         self.workers = ThreadGroup(self._fail_unless_stopping, self._mark_inside)  # These end when draining begins.
         self.events = Announcer(self._callback_failed)
         self.async_calls = CallThread()
@@ -119,8 +120,13 @@ class Supervisor:
             cause, error = error, RuntimeError("code that the pipeline called raised StopIteration")
             error.__cause__ = cause
         self._failures.append(error)
+        self.note_failure(error)
         self.stopping = True
         self._ask(self._drain, wait=False)
+
+    def note_failure(self, error: BaseException) -> None:
+        """For the report, which gives the first."""
+        self.failure = self.failure or described(error)
 
     def take_failure(self) -> BaseException | None:
         """The first failure that nobody has been told of, with any later ones as its notes."""

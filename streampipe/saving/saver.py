@@ -50,7 +50,7 @@ class Saver:
         self._room = Wakeup()
         self._late_writes = threading.RLock()  # keeps them in order; no thread of ours takes it
         self._must_wait = self._is_over_budget = False
-        self._saved = self._skipped = 0
+        self._saved = self._skipped = self._unpublished = 0
         self._tidied_s = 0.0
         if any(isinstance(output, Folder) for output in options.output):
             policy.limits.grid_frames, policy.limits.grid_s = options.grid.size or 1, options.grid.every_s or 0
@@ -65,7 +65,8 @@ class Saver:
         return max(map(len, self._queues.values()), default=0)
 
     def counts(self) -> dict[str, int]:
-        return {"saved": self._saved, "skipped": self._skipped, "files": sum(sink.files for sink in self.sinks)}
+        counts = {"saved": self._saved, "skipped": self._skipped, "files": sum(sink.files for sink in self.sinks)}
+        return counts | ({"unpublished": self._unpublished} if self._unpublished else {})
 
     def start(self) -> None:
         for sink, queue in self._queues.items():
@@ -95,6 +96,7 @@ class Saver:
     def wait_for_room(self) -> None:
         while self._must_wait and not all(sink.is_live or queue.has_room() for sink, queue in self._queues.items()):
             self._room.wait()
+            self._policy.pressure["save"].until_s = self._meter.clock.now()
         self._must_wait = False
 
     def finish(self) -> None:
@@ -122,10 +124,11 @@ class Saver:
             return state
         raise ConfigError("save takes a batch that this pipeline delivered")
 
-    def _count(self, saved: int = 0, skipped: int = 0) -> None:
+    def _count(self, saved: int = 0, skipped: int = 0, unpublished: int = 0) -> None:
         with self._meter.lock:
             self._saved += saved
             self._skipped += skipped
+            self._unpublished += unpublished
 
     def _write_queued(self, sink: Sink, queue: Channel[_SaveRequest | None]) -> None:
         with contextlib.suppress(Aborted):
@@ -165,8 +168,11 @@ class Saver:
         started_s = clock.now()
         limit, wait_s = self._policy.limits.limit("save", state), started_s - request.queued_s
         is_late = limit.action == "drop" and state.timed and wait_s > limit.seconds
-        skipped = len(frames) if is_late or (sink.is_live and wait_s > _LIVE_BACKLOG_S) else sink.write(frames) or 0
-        self._count(len(frames) - skipped, skipped)
+        if is_late or (sink.is_live and wait_s > _LIVE_BACKLOG_S):
+            self._count(skipped=len(frames))
+        else:
+            refused = sink.write(frames) or 0
+            self._count(len(frames) - refused, refused, refused)
         try:
             self._policy.observe("save", state, frames[0].frame.index, started_s, wait_s, clock.now() - started_s)
         except BudgetExceeded as error:

@@ -31,7 +31,7 @@ class Sink:
         """The run begins."""
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> int | None:
-        """Returns how many it had to skip, if any."""
+        """Returns how many it had to skip because its server was away, if any."""
         raise NotImplementedError
 
     def tidy(self) -> None:

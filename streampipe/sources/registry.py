@@ -1,6 +1,7 @@
 """The sources of one pipeline: starting them, and adding and removing them while it runs."""
 
 import threading
+import time
 from collections.abc import Callable
 
 from streampipe.errors import SourceError, bad_choice
@@ -12,6 +13,7 @@ from streampipe.sources.file.playlist import Playlist, Turn
 from streampipe.sources.resolve import resolve
 
 _MOST_ERRORS_SHOWN = 1000
+_LONGEST_START_S, _POLL_S = 10.0, 0.01
 
 
 class SourceRegistry:
@@ -28,6 +30,13 @@ class SourceRegistry:
     @property
     def names(self) -> list[str]:
         return list(self._sources)
+
+    @property
+    def may_be_timed(self) -> bool:
+        """Whether any source is paced or may turn out to be live."""
+        return any(
+            state.timed or source.settings.live or not source.is_stored for source, state in self._sources.values()
+        )
 
     def add(self, sources: list[ResolvedSource]) -> None:
         context, added = self._context, []
@@ -76,6 +85,19 @@ class SourceRegistry:
         with self._lock:
             self._started = True
             self._start(list(self._sources.values()))
+
+    def wait_for_paced_files(self) -> None:
+        """Until each has a frame. Starting a decoder on a card holds up the others, so none should play yet."""
+        context = self._context
+        if any(
+            source.settings.loop or source.settings.live or not source.is_stored for source, _ in self._sources.values()
+        ):
+            return
+        until_s = time.monotonic() + _LONGEST_START_S
+        while time.monotonic() < until_s and not context.supervisor.stopping:
+            if all(state.read or state.errors or not state.timed for state in context.policy.playing):
+                return
+            time.sleep(_POLL_S)
 
     def enqueue(self, state: SourceState, read: Callable[[Turn], None], *, apart: bool = False) -> None:
         """Have ``read`` called when the source's turn comes. One that cannot wait, or never ends, is read ``apart``."""

@@ -242,7 +242,7 @@ class VideoFile(VideoSource):
         from streampipe.sources.file.redecoding import decode_at
 
         with contextlib.closing(self.open()) as video:
-            return decode_at(video, index, options.color_matrix)
+            return decode_at(video, index, options)
 
     def whole_bytes(self) -> int:
         return os.path.getsize(self.location) if isinstance(self.location, Path) else 0

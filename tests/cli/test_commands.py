@@ -15,7 +15,7 @@ from tools.clips import numbered
 
 def test_the_main_job(tmp_path):
     result = command("run", SAMPLE, "--fps", 30, "--output", "out/", "--report", "r/run.json", cwd=tmp_path)
-    assert result.returncode == 0 and "implies --realtime" in result.stderr and "The bottleneck is" in result.stdout
+    assert result.returncode == 0 and "implies --realtime" in result.stderr and "All is well" in result.stdout
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [
         f"camera-{i:06d}.jpg" for i in range(0, 150, 30)
     ]

@@ -56,7 +56,7 @@ def test_a_model_that_swallows_every_exception_cannot_swallow_a_stop(short, tmp_
     )
     with running("run", short, "--loop", "--model", "greedy:model", "--output", "a.jsonl", cwd=tmp_path) as process:
         wait_until((tmp_path / "a.jsonl").exists, "the first frame", 90)
-        assert "The bottleneck is" in stopped(process, signal.SIGINT)
+        assert "frames in" in stopped(process, signal.SIGINT)
 
 
 def test_a_stopped_pack_leaves_nothing(short, tmp_path):

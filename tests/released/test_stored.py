@@ -23,12 +23,13 @@ def test_a_report_opens_whole_and_makes_a_page_and_a_comparison(tmp_path):
     assert "clip.mp4" in (tmp_path / "a.html").read_text()
 
 
-def test_a_pack_is_a_source_and_a_dataset():
-    pixels = np.load(STORED / "pack/frames.npy")
-    (batch,) = streampipe.Pipeline(STORED / "pack", **RAW, batch_size=8)
+@pytest.mark.parametrize("pack", [STORED / "pack", STORED / "pack2"])
+def test_a_pack_is_a_source_and_a_dataset(pack):
+    pixels = np.load(pack / "frames.npy")
+    (batch,) = streampipe.Pipeline(pack, **RAW, batch_size=8)
     assert np.array_equal(batch.tensor, pixels)
     assert [(frame.source, frame.index) for frame in batch.frames] == [("clip.mp4", i) for i in range(0, 30, 6)]
-    assert np.array_equal(torch.stack([sample["image"] for sample in streampipe.Pack(STORED / "pack", **RAW)]), pixels)
+    assert np.array_equal(torch.stack([sample["image"] for sample in streampipe.Pack(pack, **RAW)]), pixels)
 
 
 @pytest.mark.slow
@@ -48,4 +49,5 @@ def test_a_map_job_goes_on_with_its_missing_part_or_again_if_it_was_cut_otherwis
     arguments = "--model", "model:find", "--size", 32, "--part-frames", 10, "--output", "map"
     result = command("map", "/proc/self/cwd/clip.mp4", *arguments, cwd=tmp_path)
     assert f"wrote {outcome}" in result.stderr
-    assert pyarrow.parquet.read_table(tmp_path / "map").equals(pyarrow.parquet.read_table(STORED / "map"))
+    stored = pyarrow.parquet.read_table(STORED / "map")
+    assert pyarrow.parquet.read_table(tmp_path / "map", columns=stored.column_names).equals(stored)

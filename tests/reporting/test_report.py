@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import streampipe
 from streampipe.decode.decoder import Decoder
 from streampipe.preprocess import buffers
-from streampipe.reporting import compare
 from streampipe.reporting.merge import merge
+from streampipe.reporting.naming import short_names
 from streampipe.saving.grids import GridSink
 from tests.budgets.simulation import Simulation
 from tests.support import play
@@ -63,9 +63,7 @@ def test_advice_gives_the_rate_that_a_slow_model_can_take():
     simulation.all()
     report = simulation.report()
     assert "consumer" in report["verdict"] and "on file, since" in report["verdict"]
-    assert "10.0 frames a second" in report["advice"][0] and (
-        "fps=9" in report["advice"][0] or "fps=8" in report["advice"][0]
-    )
+    assert "can take 10.0 frames a second, and the sources give 30" in report["advice"][0]
 
 
 @pytest.mark.parametrize("realtime", [False, True])
@@ -162,15 +160,6 @@ def test_what_is_no_report_says_why(tmp_path, text, cause):
         streampipe.Report.load(path)
 
 
-@pytest.mark.parametrize(
-    ("before_ms", "after_ms", "worse"),
-    [(20, 21.5, []), (20, 30, ["total p50 (ms)", "total p99 (ms)"]), (30, 20, []), (0.01, 0.1, [])],
-)
-def test_comparing_flags_what_rose_past_the_tolerance(before_ms, after_ms, worse):
-    changes = compare.changes(report_of([after_ms] * 9), report_of([before_ms] * 9), 0.1)
-    assert [change.figure for change in changes if change.worse] == worse
-
-
 def test_a_trace_follows_each_frame_across_threads(short, tmp_path):
     name = '"</script>\\'
     play({name: short}, trace=tmp_path / "trace.json", batch_size=3)
@@ -188,3 +177,21 @@ def test_a_trace_follows_each_frame_across_threads(short, tmp_path):
         } == {(name, flow[0]["args"]["index"])}
     rows = sorted(slices.items())
     assert all(a[0][0] != b[0][0] or a[1]["ts"] + a[1]["dur"] <= b[1]["ts"] for a, b in itertools.pairwise(rows))
+
+
+def test_a_notebook_gets_the_verdict_and_the_tables_with_no_script(short):
+    report = streampipe.Report(play({"<b>door": short}, fps=10)[1])
+    shown = report._repr_html_()
+    assert report.to_dict()["verdict"] in shown and "&lt;b&gt;door" in shown and "not chosen by fps" in shown
+    assert "<script" not in shown and len(shown) < 20_000
+
+
+@given(st.sets(st.text("ab/…1 ", max_size=60), max_size=12), st.text("xy", max_size=30), st.text("xy", max_size=30))
+def test_shortened_names_stay_distinct(middles, prefix, suffix):
+    short = short_names([prefix + middle + suffix for middle in middles], 22)
+    assert len(set(short.values())) == len(middles) and all(len(name) <= 28 for name in short.values())
+
+
+def test_a_shortened_name_keeps_what_sets_it_apart():
+    names = [f"rtsp://192.168.1.{host}:554/Streaming/Channels/101" for host in (20, 21)]
+    assert [".20:" in short or ".21:" in short for short in short_names(names, 22).values()] == [True, True]

@@ -179,6 +179,17 @@ def check_ways_agree(draws, sample, whole):
     assert whole.error or not errors, f"{options}, {way}: {errors}"
 
 
+def check_by_position(draws, sample, whole):
+    if whole.error:
+        return
+    options = {name: value for name, value in _TENSORS.items() if name != "batch_size"}
+    video, positions = streampipe.Video(sample.path, **options), draws.choices(range(len(whole.frames)), k=4)
+    indices = [whole.frames[position][0] for position in positions]
+    assert len(video) == whole.frames[-1][0] + 1, f"Video has {len(video)} frames of {len(whole.frames)}"
+    pictures = [whole.pictures[position] for position in positions]
+    assert np.array_equal(video[indices].tensor, pictures), f"Video gives other frames for {indices}"
+
+
 def check_seed(seed, folder):
     """The sample that this seed draws, and whether the program could judge it. An AssertionError tells its story."""
     draws = random.Random(seed)
@@ -191,6 +202,7 @@ def check_seed(seed, folder):
                 is_judged = check_against_ffmpeg(sample, whole := read(sample.path, workers=2))
                 for _ in range(2):
                     check_ways_agree(draws, sample, whole)
+                check_by_position(draws, sample, whole)
             except AssertionError as error:
                 raise AssertionError(f"seed {seed}, {sample.path.name}: {error}\n    {sample.story}") from error
             return sample, is_judged

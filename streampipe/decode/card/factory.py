@@ -25,6 +25,7 @@ class CardDecoderFactory(DecoderFactory):
     def __init__(self, options: Options, clock: Clock, cores: int, card: Card, fallbacks: Fallbacks) -> None:
         super().__init__(options, clock, cores)
         self._card, self._fallbacks, self._trials = card, fallbacks, Trials(clock)
+        self.deblock = True  # The engines always do, and a frame must not depend on what decoded it.
         self._on_engines = card.engines * _DECODERS_PER_ENGINE
         helpers = 0 if options.decoder == "nvdec" else max(cores - _CORES_LEFT_ALONE, 0) // _HELPER_THREADS
         self.workers = self._on_engines + helpers

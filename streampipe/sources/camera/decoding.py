@@ -4,6 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.decoder import Decoded, Decoder
@@ -26,6 +27,12 @@ _FAILED_KEYFRAMES = 8  # in a row, with no picture between: the codec has change
 _ONE_CORE_PIXELS_A_SECOND = 150e6  # 1080p at 72 fps, or 4K at 18
 
 
+class _Kind(NamedTuple):
+    threads: int
+    is_strict: bool
+    is_rough: bool
+
+
 def decoder_threads(pixels: int, interval_s: float, cores: int) -> int:
     """Each frame thread adds a frame of delay, so there are several only where one core might not keep up."""
     return min(cores, 4) if pixels / interval_s > _ONE_CORE_PIXELS_A_SECOND else 1
@@ -41,7 +48,7 @@ class LiveDecoding:
         self._skipper.skipping = _JOINING
         self._description: Description | None = None
         self._decoder: Decoder | None = None
-        self._decoder_kind: tuple[int, bool] | None = None  # its threads, and whether it is strict
+        self._decoder_kind: _Kind | None = None
         self._pending: dict[int, Received] = {}  # in the decoder, by serial number
         self._arrivals_s: deque[float] = deque()
         self._lag, self._lag_s = Lag(), 0.0
@@ -133,19 +140,25 @@ class LiveDecoding:
             template.keyframe = received.preamble + bytes(received.arrival.packet)
         # After any other start, H.264 pictures release references that we never had, which a strict decoder refuses.
         is_strict = is_clean or template.codec != "h264"
-        kind = decoder_threads(self._pixels, self._feed.rate.interval_s, self._context.cores), is_strict
+        threads, state = (
+            decoder_threads(self._pixels, self._feed.rate.interval_s, self._context.cores),
+            self._feed.state,
+        )
+        kind = _Kind(threads, is_strict, state.is_rough)
         if self._decoder is None or kind != self._decoder_kind:
             self.finish()
             self._skipper.skipping = None
             decoders = self._context.decoders
-            if self._intake.stream.shows_loss:
-                self._use(decoders.make(template, kind[0], None, strict=is_strict), kind)
+            if self._intake.stream.shows_loss and not kind.is_rough:
+                decoder = decoders.make(template, threads, None, strict=is_strict)
             else:
-                self._use(decoders.on_cpu(template, kind[0], strict=is_strict), kind)
+                decoder = decoders.on_cpu(template, threads, strict=is_strict, rough=kind.is_rough)
+            state.can_roughen |= decoder.can_roughen
+            self._use(decoder, kind)
         if stopped_for:
             self._whole_from_s, self._reason_before = -math.inf if is_strict else math.inf, stopped_for
 
-    def _use(self, decoder: Decoder, kind: tuple[int, bool] | None) -> None:
+    def _use(self, decoder: Decoder, kind: _Kind | None) -> None:
         self._decoder, self._decoder_kind = decoder, kind
         self._arrivals_s = deque(maxlen=decoder.delay + 1)
 
@@ -160,9 +173,8 @@ class LiveDecoding:
             return
 
         def make(first: Received) -> Decoder:
-            return Decoder(
-                self._describe(first).template, 1, context.options.color_matrix, context.clock, shows_all=True
-            )
+            template, matrix = self._describe(first).template, context.options.color_matrix
+            return Decoder(template, 1, matrix, context.clock, shows_all=True, deblock=context.decoders.deblock)
 
         self._join = self._join or GradualJoin(make)
         if decoder := self._join.add(received):

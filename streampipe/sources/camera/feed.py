@@ -15,6 +15,7 @@ from streampipe.runtime.state import SourceState
 from streampipe.sources.context import SourceContext
 
 _PUSHED = PacketInfo(key=True, droppable=True)
+_STALL_INTERVALS, _SHORTEST_STALL_S = 1.5, 0.05  # A frame that comes later than both was held up on its way.
 
 
 class LiveFeed:
@@ -40,7 +41,7 @@ class LiveFeed:
 
     def skip(self, reason: str) -> None:
         self._index += 1
-        self._meter.drop(self.state, reason)
+        self._meter.drop_undecoded(self.state, reason)
 
     def restart(self, interval_s: float) -> None:
         """A new connection: its timestamps are unrelated to the last one's."""
@@ -73,6 +74,9 @@ class LiveFeed:
         if not state.shed_level:
             self.rate.follow(time_s)
         state.interval_s = max(self.rate.interval_s, 1 / self._fps if self._fps else 0)
+        state.wanted_share = self.rate.interval_s / state.interval_s
+        if lag_s > max(_STALL_INTERVALS * self.rate.interval_s, _SHORTEST_STALL_S):
+            state.upstream.note_late(arrival_s, lag_s)
         reason = (
             "sampled"
             if not self._sampler.keeps(time_s, self.rate)

@@ -61,8 +61,8 @@ class Intake:
         taped_s = tape and tape.take_in(self.stream, arrival, info, is_lost)
         received = Received(arrival, info, serial, loss, preamble, is_counted, self, taped_s)
         self._overflowed = not self._offer(received, packet.size + _OVERHEAD_BYTES)
-        if self._overflowed:
-            self._meter.drop(self._state, "stale", is_counted)
+        if self._overflowed and is_counted:
+            self._meter.drop_undecoded(self._state, "stale")
 
     def _follows_gap(self, arrival: Arrival, info: PacketInfo) -> bool:
         """Frame numbers show what a relay has dropped. Where they may skip on purpose, timestamps must skip too."""

@@ -23,6 +23,7 @@ class Status:
         self._lock = threading.Lock()
         self._last_up: Watchdog | None = None
         self._announced: str | None = None  # the cause, so that it is not announced at every attempt
+        self._lost_s: float | None = None
         state.unreached = f"{label}: timed out" if reconnects else None
 
     def up(self, watchdog: Watchdog) -> None:
@@ -32,7 +33,8 @@ class Status:
             with self._lock:
                 state.reconnects += self._last_up not in (None, watchdog)
                 state.connected = state.ever_connected = True
-                self._last_up, self._announced = watchdog, None
+                state.down_s += 0 if self._lost_s is None else self._meter.clock.now() - self._lost_s
+                self._last_up, self._announced, self._lost_s, state.has_trouble = watchdog, None, None, False
                 self._meter.announce("connected", state, f"connected to {self._label}")
 
     def follow(self, watchdog: Watchdog, trouble: Trouble | None) -> None:
@@ -58,8 +60,8 @@ class Status:
         with self._lock:
             state.unreached = message = f"{self._label}: {cause}"
             if state.connected:
-                state.connected = False
+                state.connected, self._lost_s = False, self._meter.clock.now()
                 self._meter.announce("lost", state, f"lost {message}")
             elif cause != self._announced:
                 self._meter.announce("unreachable", state, f"no picture from {message}")
-            self._announced = cause
+            self._announced, state.has_trouble = cause, True

@@ -40,10 +40,12 @@ class GopTask:
         self._dropped: list[tuple[int, str]] = []  # a heap too; each is counted once a later frame has proved right
         self._decoded: list[Decoded] = []
         self._skip_policy = SkipPolicy(job.state)
+        self._is_rough = False
 
     def run(self, worker: DecodeWorker) -> None:
         self._job.begin(self._ledger, worker)
         self._worker, self._decoder = worker, worker.decoder_for(self._job.template, self._strategy.threads)
+        self._state.can_roughen |= self._decoder.can_roughen
         try:
             self._follow_plans()
         except Doubt:
@@ -80,6 +82,8 @@ class GopTask:
             if coded.wanted:
                 heapq.heappush(self._dropped, (coded.index, reason))
             return
+        if info.entry is EntryPoint.CLEAN and state.is_rough != self._is_rough:
+            self._change_decoder()
         if self._decoder.hides_damage and has_hole(coded.packet):
             raise Doubt("a part of a packet may be missing")
         if coded.index != _HIDDEN:
@@ -94,6 +98,12 @@ class GopTask:
             self._match()
         if len(self._expected) > _MOST_HELD + self._decoder.threads:
             raise Doubt("frames do not come out")
+
+    def _change_decoder(self) -> None:
+        """To or from one without deblocking, which only this task may use."""
+        self._drain()
+        self._is_rough, decoders = not self._is_rough, self._worker.context.decoders
+        self._decoder = decoders.on_cpu(self._job.template, self._decoder.threads, rough=self._is_rough)
 
     def _lateness(self, coded: GopPacket, plan: GopPlan) -> tuple[str | None, bool]:
         """Whether a paced frame is past a ``drop`` budget, and whether the next keyframe is due already."""

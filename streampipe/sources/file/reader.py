@@ -3,9 +3,12 @@
 import contextlib
 import dataclasses
 from collections import deque
+from functools import partial
 from pathlib import Path
 
 from streampipe.decode.container import Demuxer
+from streampipe.decode.decoder import Decoder
+from streampipe.runtime.clock import Clock
 from streampipe.sources.base import ResolvedSource
 from streampipe.sources.file.gop_task import GopTask
 from streampipe.sources.file.job import FileJob
@@ -38,7 +41,16 @@ class _PlannedReader:
 
     def __init__(self, job: FileJob, turn: Turn) -> None:
         self._job, self._turn = job, turn
-        self._redecoder = Redecoder(job.template, job.context.options.color_matrix)
+        self._redecoder = Redecoder(
+            partial(
+                Decoder,
+                job.template,
+                1,
+                job.context.options.color_matrix,
+                Clock(),
+                deblock=job.context.decoders.deblock,
+            )
+        )
         self._task: GopTask | None = None
         self._task_packets = 0
         self._splitting = self._is_first_task = True

@@ -2,11 +2,12 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from streampipe.decode.container import CodecTemplate, Demuxer
-from streampipe.decode.decoder import Decoder
+from streampipe.decode.container import Demuxer
+from streampipe.decode.decoder import Decoder, DecoderFactory
 from streampipe.errors import SourceError
+from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
 from streampipe.sources.file.gops import Gop
@@ -18,9 +19,8 @@ from streampipe.sources.file.safety import why_plain
 _RECENT = 8  # pictures kept, for the threads that save a batch's frames slightly out of order
 
 
-def _decode(template: CodecTemplate, color_matrix: str | None, gop: Gop) -> Iterator[tuple[int | None, Picture]]:
+def _decode(decoder: Decoder, gop: Gop) -> Iterator[tuple[int | None, Picture]]:
     """Each of a GOP's pictures with its index, but for the leading ones."""
-    decoder = Decoder(template, 1, color_matrix, Clock())
     for coded in gop.packets:
         if not coded.info.leading:
             coded.packet.pts, coded.packet.dts = coded.index, None
@@ -31,8 +31,8 @@ def _decode(template: CodecTemplate, color_matrix: str | None, gop: Gop) -> Iter
 class Redecoder:
     """Decodes one file's GOPs again from their packets. Asked for frames in order, it decodes each packet once."""
 
-    def __init__(self, template: CodecTemplate, color_matrix: str | None) -> None:
-        self._template, self._color_matrix = template, color_matrix
+    def __init__(self, new_decoder: Callable[[], Decoder]) -> None:
+        self._new_decoder = new_decoder
         self._lock = threading.Lock()
         self._gop: Gop | None = None
         self._pictures: Iterator[tuple[int | None, Picture]] = iter(())
@@ -41,7 +41,7 @@ class Redecoder:
     def picture(self, gop: Gop, index: int) -> Picture:
         with self._lock:
             if index not in self._recent and not (gop is self._gop and self._advance_to(index)):
-                self._gop, self._pictures = gop, _decode(self._template, self._color_matrix, gop)
+                self._gop, self._pictures = gop, _decode(self._new_decoder(), gop)
                 if not self._advance_to(index):
                     raise SourceError("a frame could not be decoded a second time")
             return self._recent[index]
@@ -56,11 +56,12 @@ class Redecoder:
         return False
 
 
-def decode_at(video: Demuxer, index: int, color_matrix: str | None) -> Picture:
+def decode_at(video: Demuxer, index: int, options: Options) -> Picture:
     is_predictable, planner = not why_plain(video), Planner(video, Selection(first=index, stop=index + 1))
     if is_predictable:
         planner.go_to_sure_point(index)
-    for found in PlainDecoding(planner, lambda template: Decoder(template, 1, color_matrix, Clock())):
+    decoders = DecoderFactory(options, Clock(), 1)
+    for found in PlainDecoding(planner, lambda template: decoders.on_cpu(template, 1)):
         if isinstance(found, PlainFrame) and found.index == index:
             return found.decoder.picture(found.decoded)
     raise SourceError(f"{video.label}: has changed since its frames were cached")
