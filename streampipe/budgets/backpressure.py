@@ -16,11 +16,12 @@ class Backpressure:
 
     def __init__(self) -> None:
         self.until_s = -math.inf  # Frames that waited before then did so because of the taker.
+        self.since_s = -math.inf  # when that absence began
         self._asked_s, self._handed_s = math.inf, math.inf
 
     def note_asking(self, now_s: float) -> None:
         if now_s - self._handed_s > self._handed_s - self._asked_s or self._asked_s == math.inf:
-            self.until_s = now_s
+            self.since_s, self.until_s = min(self._handed_s, now_s), now_s
         self._asked_s = now_s
 
     def note_handing(self, now_s: float) -> None:

@@ -1,6 +1,7 @@
 """Judges each stage's time against its budget, and warns, drops, degrades or fails."""
 
 import threading
+from operator import attrgetter
 from threading import get_ident
 
 from streampipe.budgets.backpressure import Backpressure
@@ -51,12 +52,10 @@ class BudgetPolicy:
 
     def excuse(self, item: Item, stage: str) -> None:
         """Before a timed frame's work in a stage: put its wait down to the later stage that held it up, if one did."""
-        until_s = max(self.pressure[taker].until_s for taker in self.pressure if taker != stage)
-        if item.held_s == 0 and until_s <= item.ready_s:
-            return
-        cause = next((taker for taker, each in self.pressure.items() if each.until_s > item.origin_s), None)
-        held_s, item.held_s = item.held_s + self.forgive(item, stage, until_s), 0.0
-        if cause and held_s > _LEAST_HELD_S:
+        latest = max((each for taker, each in self.pressure.items() if taker != stage), key=attrgetter("until_s"))
+        held_s, item.held_s = item.held_s + self.forgive(item, stage, latest.until_s), 0.0
+        if held_s > _LEAST_HELD_S and latest.until_s > item.origin_s:
+            cause = next(taker for taker, each in self.pressure.items() if each.until_s >= latest.since_s)
             item.stages.append((f"wait:{cause}", held_s, 0.0))
             self.meter.note_wait(f"wait:{cause}", item.state, item.index, held_s)
 

@@ -81,8 +81,9 @@ class VideoKeywords(TensorKeywords, total=False):
     workers: int | None
     """The cores to use. By default, all that the process may."""
     color_matrix: ColorMatrix | None
-    deblock: bool
     """The YUV matrix, in place of the file's own."""
+    deblock: bool
+    """Run the codec's in-loop filters. Without them decoding is faster, and no longer exact."""
     video_stream: int | None
     """Which video stream to read, from 0. By default, the one a player would show."""
     tls_verify: bool

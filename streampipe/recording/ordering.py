@@ -21,6 +21,7 @@ class DisplayOrder:
         self._held: deque[tuple[Taped, bytes]] = deque()
         self._times_s: deque[float] = deque()
         self._shown_s: dict[int, float] = {}
+        self._has_shown = False
 
     def add(self, taped: Taped, data: bytes) -> list[tuple[Taped, bytes]]:
         """Returns the packets whose times are known by now, in decoding order."""
@@ -34,9 +35,17 @@ class DisplayOrder:
     def finish(self) -> list[tuple[Taped, bytes]]:
         return self._decode(None, 0)
 
+    def _pass_over_leading(self) -> None:
+        """The keyframe comes out late by the reorder depth. Any more packets by then are frames that gave nothing."""
+        self._has_shown = True
+        for _ in range(len(self._times_s) - 1 - self._decoder.reorder_depth):
+            self._times_s.popleft()
+
     def _decode(self, packet: Any, most_held: int) -> list[tuple[Taped, bytes]]:
         with contextlib.suppress(av.error.FFmpegError):
             for frame in self._decoder.decode(packet):
+                if not self._has_shown:
+                    self._pass_over_leading()
                 if self._times_s:
                     self._shown_s[frame.pts] = self._times_s.popleft()
         known = []

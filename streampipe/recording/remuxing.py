@@ -96,6 +96,8 @@ class Remuxer:
             self._mux(*each)
 
     def _mux(self, taped: Taped, data: bytes) -> None:
+        if self.order and taped.serial == self._first.serial:  # Its true time is known only now.
+            self.zero_s = max(taped.at_s, 0)
         packet, tick = av.Packet(data), self._tick(taped)
         dts = max(heapq.heappushpop(self._waiting, tick), self._dts + 1)
         self._dts, self._step = dts, min(dts - self._dts, round(1 / TICK))

@@ -1,5 +1,6 @@
 """What is wrong with a run, the gravest first, from a report's own figures."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -43,6 +44,12 @@ def camera_state(source: Json) -> str:
     return "failed" if source["errors"] else "connected" if source["delivered"] else "never connected"
 
 
+def camera_cause(name: str, source: Json) -> str:
+    """Why it gives no picture, without its name."""
+    cause = source["errors"][0] if source["errors"] else source.get("cause", "")
+    return re.sub(rf"^{re.escape(name)}(?:: | \((.*?)\)(: ))", r"\1\2", cause)
+
+
 def _cameras(report: Json) -> Iterator[Finding]:
     cameras = {name: source for name, source in report["sources"].items() if source["mode"] == "live"}
     states = {name: camera_state(source) for name, source in cameras.items()}
@@ -55,9 +62,8 @@ def _cameras(report: Json) -> Iterator[Finding]:
     }
     for state, wording in wordings.items():
         if names := [name for name in states if states[name] == state]:
-            first = cameras[names[0]]
-            cause = first["errors"][0] if first["errors"] else first.get("cause", "")
-            cause = cause.removeprefix(f"{names[0]}: ") if len(names) == 1 else cause
+            cause = camera_cause(names[0], cameras[names[0]])
+            cause = f"{names[0]}: {cause}" if cause and len(names) > 1 else cause
             text = f"{listed(names)} {wording[len(names) > 1]}" + f": {cause}" * bool(cause)
             yield Finding("camera", f"Camera{'s' * (len(names) > 1)} {_sentence(text)}", is_fatal)
 

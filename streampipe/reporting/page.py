@@ -38,6 +38,7 @@ def _figures(report: Json) -> dict[str, Any]:
         "budget_of": budget_of,
         "losses": losses,
         "camera_state": findings.camera_state,
+        "camera_cause": findings.camera_cause,
         "explain_stage": naming.explain_stage,
     }
 
@@ -57,6 +58,7 @@ def render_page(report: Json) -> str:
     return template("report.html").render(
         **_figures(report),
         charts=drawn,
+        short=naming.short_names(report["sources"], 28),
         plotly=Markup(get_plotlyjs()),
         slow_stages=list(dict.fromkeys(stage for frame in report["slowest"] for stage in frame["stages"])),
     )

@@ -28,9 +28,9 @@ def _all_is_well(report: Json) -> str:
     return f"{opening} The busiest stage, {busiest}, has {headroom}{latency}.{waiting}"
 
 
-def _cause(report: Json, finding: Finding) -> str:
+def _cause(report: Json) -> str:
     """Of lost and late frames. The other troubles name their own."""
-    if finding.trouble not in ("lost", "late") or report["bottleneck"] is None:
+    if report["bottleneck"] is None:
         return ""
     if names := late_upstream(report):
         longest_ms = max(report["sources"][name]["upstream"]["longest_ms"] for name in names)
@@ -60,6 +60,8 @@ def add_verdict(report: Json) -> None:
     report["bottleneck"] = find_bottleneck(report)
     findings = find_troubles(report)
     report["status"], report["trouble"] = _status(findings), findings[0].trouble if findings else None
-    report["verdict"] = findings[0].sentence + _cause(report, findings[0]) if findings else _all_is_well(report)
-    report["other_troubles"] = [finding.sentence for finding in findings[1:_MOST_LINES]]
+    sentences = [finding.sentence for finding in findings] or [_all_is_well(report)]
+    for place in [place for place, finding in enumerate(findings) if finding.trouble in ("lost", "late")][:1]:
+        sentences[place] += _cause(report)
+    report["verdict"], report["other_troubles"] = sentences[0], sentences[1:_MOST_LINES]
     report["advice"] = advise(report)[:_MOST_LINES]

@@ -96,7 +96,8 @@ class Saver:
     def wait_for_room(self) -> None:
         while self._must_wait and not all(sink.is_live or queue.has_room() for sink, queue in self._queues.items()):
             self._room.wait()
-            self._policy.pressure["save"].until_s = self._meter.clock.now()
+            pressure = self._policy.pressure["save"]
+            pressure.since_s = pressure.until_s = self._meter.clock.now()
         self._must_wait = False
 
     def finish(self) -> None:

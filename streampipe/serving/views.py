@@ -19,7 +19,7 @@ from streampipe.serving.wall import Wall, summary
 
 View = Callable[[Request], Awaitable[Response]]
 
-_LARGE_PIXELS, _LARGE_SHARE_OF_A_CORE = 1280, 0.35
+_LARGE_PIXELS, _LARGE_SHARE_OF_A_CORE = 1280, 0.4
 _LONGEST_WAIT_S, _POLL_S = 1.0, 0.008  # for a camera's next picture
 
 

@@ -2,13 +2,13 @@
 
 import base64
 
-from streampipe.reporting.findings import camera_state
+from streampipe.reporting.findings import camera_cause, camera_state
 from streampipe.reporting.naming import explain_stage
 from streampipe.reporting.stored import Json, share_lost
 from streampipe.reporting.terminal import budget_of, fallback_lines
 from streampipe.serving.gallery import Allowance, Gallery
 
-_SHARE_OF_A_CORE = 0.05
+_SHARE_OF_A_CORE = 0.04
 _WALL_PIXELS, _SMALLEST_TILE, _LARGEST_TILE = 1600, 320, 960
 
 
@@ -19,7 +19,7 @@ def _tile(name: str, source: Json, seconds: float) -> Json:
     return {
         "name": name,
         "state": state,
-        "cause": (source["errors"][0] if source["errors"] else source.get("cause", "")).removeprefix(f"{name}: "),
+        "cause": camera_cause(name, source),
         "fps": source["delivered"] / max(seconds, 1e-3),
         "interval_s": 1 / source["fps"] if source.get("fps") else 0,
         "p99_ms": source.get("stages", {}).get("total", {}).get("p99_ms"),

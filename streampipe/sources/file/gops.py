@@ -46,6 +46,16 @@ class Gop:
         return [coded for coded in self.packets if coded.info.leading]
 
 
+def _times_by_dts(shown: list[GopPacket], video: Demuxer) -> list[float | None]:
+    """MPEG-PS gives only some packets a PTS. Frames are shown at the packets' DTS, late by the reorder depth."""
+    times_s = [video.pts_s(coded.packet.dts) for coded in shown]
+    first_s, last_s = times_s[0], times_s[-1]
+    if first_s is None or last_s is None or None in times_s:
+        return [coded.pts_s for coded in shown]
+    step_s, depth = (last_s - first_s) / (len(shown) - 1), video.reorder_depth
+    return [*times_s, *(last_s + step_s * (later + 1) for later in range(depth))][depth:]
+
+
 def _sort(gop: Gop, video: Demuxer) -> Gop:
     """Fill in ``shown`` and ``exact``."""
     video.check_unchanged()
@@ -59,6 +69,8 @@ def _sort(gop: Gop, video: Demuxer) -> Gop:
         shown.sort(key=lambda coded: coded.packet.pts)
     elif not gop.exact:
         times_s: list[Any] = [coded.pts_s for coded in shown]
+        if None in stamps and any(stamp is not None for stamp in stamps):
+            times_s = _times_by_dts(shown, video)
         shown.sort(key=lambda coded: not coded.info.leading)
         for coded in shown:
             coded.info = coded.info._replace(droppable=False)
