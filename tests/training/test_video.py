@@ -11,7 +11,7 @@ import torch
 import streampipe
 from streampipe.decode.decoder import Decoder
 from tests.sources.file.test_decoding import FRAMES, are_exact, kind  # noqa: F401
-from tests.support import RAW, numbers, play
+from tests.support import RAW, ffmpeg, numbers, play, times_s
 from tests.web import serving
 from tools.clips import number_in
 
@@ -139,3 +139,13 @@ def test_only_what_is_needed_is_decoded(clip, monkeypatch):
     assert cost(lambda: [video[index] for index in range(600)]) < 1200
     frames, _ = play(path, fps=0.29, tolerance_s=1)
     assert numbers(frames) == [frame.index for frame in frames] == list(range(0, 600, 100))
+
+
+def test_a_copy_that_was_cut_between_b_frames_is_listed_rightly_from_its_index(clip, tmp_path):
+    whole = clip(None, 400, options={"x264-params": "keyint=40:scenecut=0:bframes=3:b-adapt=0"})
+    ffmpeg("-i", whole, "-frames:v", 386, "-c", "copy", cut := tmp_path / "cut.mp4")
+    true_s = np.array(times_s(cut)) - times_s(cut)[0]
+    assert true_s[-1] - true_s[-2] > 0.1
+    video = streampipe.Video(cut, size=16)
+    assert video.at(true_s[-1] - 0.01).frames[0].index == 384
+    assert video.duration_s > true_s[-1] and video._listing.is_from_index

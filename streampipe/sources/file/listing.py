@@ -13,11 +13,12 @@ from streampipe.decode.decoder import Decoder
 from streampipe.decode.timeline import Rate, Sampler
 from streampipe.errors import SourceError
 from streampipe.runtime.clock import Clock
+from streampipe.sources.file.gops import read_gops
 from streampipe.sources.file.numbering import EPSILON_S, Selection
 from streampipe.sources.file.plain import PlainDecoding, PlainFrame
 from streampipe.sources.file.planner import GopPlan, Planner
 from streampipe.sources.file.safety import Doubt, check_gop, why_plain
-from streampipe.sources.file.seeking import can_return_to, stamp_of
+from streampipe.sources.file.seeking import can_return_to, go_to_packet, stamp_of
 
 
 class Key(NamedTuple):
@@ -95,8 +96,19 @@ def _from_index(planner: Planner) -> Listing | None:
         Key(first, None if video.reorder_depth else first, position, stamp, offset_s)
         for first, position, stamp in zip(firsts, positions[firsts].tolist(), stamps[middles].tolist(), strict=True)
     )
+    if video.reorder_depth and len(keys) > len(gops):
+        _correct_end(stamps, keys[-1], video)
     times_s = stamps * video.time_base_s + offset_s
     return Listing(np.arange(len(stamps)), times_s, planner.counter.rate, keys, is_from_index=True)
+
+
+def _correct_end(stamps: NDArray[np.int64], last: Key, video: Demuxer) -> None:
+    """A copy that was cut short may end with a frame that is shown after B-frames that it no longer has."""
+    with contextlib.suppress(Doubt):
+        go_to_packet(video, last.position, last.stamp, last.preamble, is_exact=False)
+        own = [coded.packet.pts for gop in read_gops(video) for coded in gop.shown]
+        if len(own) == len(stamps) - last.first and None not in own and own[0] == stamps[last.first]:
+            stamps[last.first :] = own
 
 
 def _from_packets(planner: Planner) -> Listing:
