@@ -8,6 +8,7 @@ from streampipe.sources.file.planner import GopPlan
 
 SHORTEST_TASK = 8  # packets: below this, handing a task over costs more than it gains
 _SPARE_FRAMES, _SPARE_PIXELS = 10, 20_000_000  # decoded ahead by a decoder that has the file to itself
+_SPARSE_TASKS, _SPARSE_PIXELS = 8, 60_000_000
 _FEW_CORES, _LARGE_PIXELS = 4, 2560 * 1440
 _MOST_FRAME_THREADS = 16  # FFmpeg's own limit
 
@@ -56,4 +57,8 @@ def choose_strategy(
     }
     if why := next((reason for reason, holds in reasons.items() if holds), None):
         return one_decoder(video, why, cores, paced_among)
-    return Strategy(None, 1, max(plan.wanted, SHORTEST_TASK) + _spare_frames(video) // 2)
+    ahead = max(plan.wanted, SHORTEST_TASK) + _spare_frames(video) // 2
+    # Tasks that pick a few frames differ much in length, so several must fit behind a long one.
+    if plan.wanted < len(plan.gop.shown):
+        ahead = max(ahead, min(_SPARSE_TASKS * max(plan.wanted, SHORTEST_TASK), _SPARSE_PIXELS // max(video.pixels, 1)))
+    return Strategy(None, 1, ahead)
