@@ -34,6 +34,8 @@ def say(message: str, kind: str | None = None) -> None:
 
 class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        if hasattr(record, "is_progress") and not sys.stderr.isatty():
+            return
         if getattr(getattr(record, "event", None), "kind", None) != "failed":  # Those are listed at the end.
             say(record.getMessage(), "warning" if record.levelno >= logging.WARNING else None)
 

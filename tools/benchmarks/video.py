@@ -99,6 +99,22 @@ def sampled(paths, arguments):
         )
 
 
+def without_deblocking(paths, arguments):
+    header("clip, size 640", "deblock=False", "x exact", "x exact decode-only", "levels off: mean", "worst frame")
+    for path in paths:
+        contenders = {
+            "rough": partial(ours, path, deblock=False),
+            "exact": partial(ours, path),
+            "split": partial(peers.decode_split, path),
+            "threaded": partial(peers.decode_threaded, path),
+        }
+        rough, exact, *limits = race(contenders, arguments.repeats).values()
+        both = (streampipe.Pipeline(path, size=(360, 640), fit="stretch", end=10, deblock=each) for each in (True, False))
+        errors = [255 * (a.tensor - b.tensor).abs().mean().item() for a, b in zip(*both, strict=True)]
+        figures = rough / exact, rough / max(limits), sum(errors) / len(errors), max(errors)
+        row(path.name, rough, *(f"{figure:.2f}" for figure in figures))
+
+
 def paced(paths, _arguments):
     header("clip, paced, saving grids", "delivered", "lost", "total p50 ms", "total p99 ms")
     for path in paths:
@@ -139,7 +155,7 @@ def memory(paths, _arguments):
 
 
 def main():
-    parts = {part.__name__: part for part in (every_frame, sampled, paced, memory)}
+    parts = {part.__name__: part for part in (every_frame, sampled, without_deblocking, paced, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clips", nargs="+", type=Path)
     parser.add_argument("--sizes", nargs="+", type=int, default=[640, 608, 416, 224])

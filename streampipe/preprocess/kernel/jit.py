@@ -1,9 +1,10 @@
 """Compiling with numba."""
 
+from streampipe.runtime.events import log
 import contextlib
 import zlib
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,19 @@ def _cached(function: Callable[..., Any], **flags: Any) -> Any:
         return numba.njit(**_FLAGS | flags)(function)
     # numba has no public way to go on when the disk is too full for its cache.
     compiled._cache.save_overload = partial(_unless_disk_fails, compiled._cache.save_overload)
+    compiled._cache.load_overload = partial(_load_or_say, compiled._cache.load_overload)
     return compiled
+
+
+def _load_or_say(load: Callable[..., Any], *arguments: object) -> Any:
+    if (loaded := load(*arguments)) is None:
+        _say_compiling()
+    return loaded
+
+
+@cache
+def _say_compiling() -> None:
+    log.info("compiling kernels for this processor, which are kept for later runs", extra={"is_progress": True})
 
 
 def _unless_disk_fails(save: Callable[..., None], *arguments: object) -> None:
