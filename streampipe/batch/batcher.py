@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
-from typing import TypeVar
 
 from streampipe.batch.clips import ClipShape
 from streampipe.batch.making import make_batch
@@ -25,7 +24,6 @@ _SMALL_BATCHES_BYTES = 48 << 20  # Within this, as many as keep the workers busy
 _TWO_BATCHES_BYTES = 256 << 20  # Within this, two. A larger batch is the only one.
 _QUICK_CALLER_S = 0.0003  # A caller who is back this soon gains nothing from work done meanwhile.
 
-QueueT = TypeVar("QueueT", bound=FrameQueue)
 Work = Callable[[], None]
 Claim = tuple["_PendingBatch", int, Item]  # a frame and its slot
 HandOver = tuple[Batch, list[Item]]
@@ -70,7 +68,7 @@ class Batcher:
         self.has_live = False
         self._wake_at_s = self._alarm_s = math.inf  # when something is next due, and when a worker will wake
 
-    def add(self, make: Callable[..., QueueT]) -> QueueT:
+    def add[QueueT: FrameQueue](self, make: Callable[..., QueueT]) -> QueueT:
         queue = make(self._lock, self._wake, self._policy)
         queue.clip_shape = self.clip_shape
         with self._lock:

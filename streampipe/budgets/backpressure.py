@@ -3,12 +3,8 @@
 import math
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
 from streampipe.runtime.clock import Clock
-
-A = TypeVar("A")
-T = TypeVar("T")
 
 
 class Backpressure:
@@ -35,7 +31,7 @@ class CallsInWork:
         self._clock = clock
         self._began_s: dict[int, float] = {}  # by thread
 
-    def watching(self, function: Callable[[A], T]) -> Callable[[A], T]:
+    def watching[A, T](self, function: Callable[[A], T]) -> Callable[[A], T]:
         def call(argument: A) -> T:
             self._began_s[threading.get_ident()] = self._clock.now()
             try:

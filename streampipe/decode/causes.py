@@ -3,13 +3,10 @@
 import errno
 import ssl
 from collections.abc import Callable
-from typing import TypeVar
 
 import av
 
 from streampipe.errors import SourceError
-
-T = TypeVar("T")
 
 WRONG_PASSWORD = "wrong password or user name (in a URL, write a % as %25)"
 NO_SUCH_STREAM = "no such stream"
@@ -39,7 +36,7 @@ def describe(error: Exception) -> str:
     return text[0].lower() + text[1:]
 
 
-def explained(label: str, attempt: Callable[[], T], no_video: str = "not a video or an image") -> T:
+def explained[T](label: str, attempt: Callable[[], T], no_video: str = "not a video or an image") -> T:
     """Turn a failure to open something into an error that names it and the cause."""
     try:
         return attempt()

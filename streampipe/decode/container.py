@@ -29,7 +29,6 @@ _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these 
 _LIMITS = {"max_pixels": str(MAX_PIXELS)}
 _OWN_TIMESTAMPS = {"fflags": "-genpts"}  # PyAV would make up missing ones, which the ffmpeg program does not.
 # Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
-_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 def new_packet(data: bytes | bytearray) -> Any:
@@ -230,8 +229,6 @@ class Demuxer:
                 break
             except BlockingIOError:  # AVFoundation says this between frames.
                 self.pause(_NOT_READY_S)
-            except IndexError:  # PyAV 18 raises it at the end of a file in which a stream appeared midway.
-                break
             except (av.error.FFmpegError, OSError) as error:
                 self.read_error = describe(error)
                 errors += 1 if isinstance(error, av.error.InvalidDataError) else _MOST_READ_ERRORS
@@ -241,7 +238,7 @@ class Demuxer:
 
 
 def open_container(file: Any, options: dict[str, str] | None = None, **arguments: Any) -> Any:
-    return av.open(file, "r", options=_LIMITS | _OWN_TIMESTAMPS | (options or {}), **_ANY_TAGS, **arguments)
+    return av.open(file, "r", options=_LIMITS | _OWN_TIMESTAMPS | (options or {}), **arguments)
 
 
 def demux_bytes(origin: Origin, chunks: Iterator[bytes], options: dict[str, str] | None = None) -> Demuxer:

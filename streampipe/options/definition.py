@@ -3,12 +3,11 @@
 import dataclasses
 import enum
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from streampipe.errors import bad_choice
 
 Check = Callable[[str, Any], Any]  # takes the option's name and what the user gave, and returns the value to keep
-T = TypeVar("T")
 
 
 class Tag(enum.Flag):
@@ -72,7 +71,7 @@ class Checked:
                 object.__setattr__(self, name, definition.check(name, value))
 
 
-def from_mapping(holder: type[T], values: Mapping[str, Any], what: str = "option") -> T:
+def from_mapping[T](holder: type[T], values: Mapping[str, Any], what: str = "option") -> T:
     """``holder(**values)``, with a suggestion for a misspelt name."""
     names = [field.name for field in dataclasses.fields(holder)]  # type: ignore[arg-type]
     for name in values:

@@ -2,20 +2,18 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from streampipe.options.definition import Definition, definitions
 
-T = TypeVar("T", bound=type)
 
-
-def documented(keywords: Any = None, holder: Any = None, **own_defaults: Any) -> Callable[[T], T]:
+def documented[T: type](keywords: Any = None, holder: Any = None, **own_defaults: Any) -> Callable[[T], T]:
     """For a class that takes ``**options: Unpack[keywords]`` and checks them with the dataclass ``holder``.
 
     Without arguments, for a dataclass of options itself.
     """
 
-    def decorate(cls: T) -> T:
+    def decorate[T: type](cls: T) -> T:
         options = definitions(holder or cls)
         if keywords:
             types = keywords.__annotations__

@@ -3,12 +3,10 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any
 
 from streampipe.runtime.channel import Channel
 from streampipe.runtime.threads import THREAD_PREFIX
-
-T = TypeVar("T")
 
 
 class CallThread:
@@ -18,7 +16,7 @@ class CallThread:
         self._calls: Channel[tuple[Callable[[], Any], Future[Any]]] = Channel(1)
         self._started = False
 
-    def submit(self, call: Callable[[], T]) -> Future[T]:
+    def submit[T](self, call: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         if not self._calls.put_anyway((call, future)):  # The pipeline has closed, so the call has nothing to wait for.
             _run(call, future)
@@ -36,7 +34,7 @@ class CallThread:
             del request  # It refers to the pipeline, which could otherwise never be dropped.
 
 
-def _run(call: Callable[[], T], future: Future[T]) -> None:
+def _run[T](call: Callable[[], T], future: Future[T]) -> None:
     try:
         future.set_result(call())
     except BaseException as error:

@@ -3,16 +3,13 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
 class Aborted(Exception):
     """The pipeline is stopping. It unwinds a worker, and is not an error."""
 
 
-class Channel(Generic[T]):
+class Channel[T]:
     """After ``close`` readers still get what is queued; after ``abort`` everyone gets ``Aborted``."""
 
     def __init__(self, capacity: float) -> None:

@@ -4,9 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 @dataclass
@@ -93,7 +91,7 @@ class SourceState:
         return self.removed or (self.ended and not self.in_flight)
 
 
-class PerSource(dict[SourceState, T]):
+class PerSource[T](dict[SourceState, T]):
     """Makes a value for each source when it is first asked for, and then lets go of those of finished sources."""
 
     def __init__(self, make: Callable[[SourceState], T]) -> None:

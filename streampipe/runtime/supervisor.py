@@ -23,7 +23,7 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 from streampipe.errors import ConfigError, described
 from streampipe.runtime.call_thread import CallThread
@@ -58,10 +58,6 @@ class Supervised(Protocol):
 
 class Abortable(Protocol):
     def abort(self) -> None: ...
-
-
-A = TypeVar("A", bound=Abortable)
-T = TypeVar("T")
 
 
 class _ThisThread(threading.local):
@@ -151,7 +147,7 @@ class Supervisor:
     def has_closed_here(self) -> bool:
         return self.phase is Phase.CLOSED and not self._is_forked
 
-    def call(self, function: Callable[..., T], *arguments: object) -> T:
+    def call[T](self, function: Callable[..., T], *arguments: object) -> T:
         """Run code that takes the pipeline's locks on a user's thread, which a signal handler may interrupt."""
         self.check_process()
         this_thread = self._this_thread
@@ -173,7 +169,7 @@ class Supervisor:
         """For threads that outlive the workers. Their owner joins them in ``on_close``."""
         return ThreadGroup(self.fail, self._mark_inside)
 
-    def watch(self, part: A) -> A:
+    def watch[A: Abortable](self, part: A) -> A:
         """Have ``part`` aborted when draining begins."""
         with self._watch_lock:
             self._watched.add(part)

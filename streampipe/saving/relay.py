@@ -1,8 +1,7 @@
 """A helper process that sends H.264 packets to RTSP and RTMP servers.
 
-FFmpeg's connections cannot be cancelled, and PyAV 18 holds the interpreter's lock while it makes one. In a process of
-its own, a server that hangs stops nothing else, and the process can be killed. Addresses go to it through a pipe, so no
-password is on a command line.
+FFmpeg's connections cannot be cancelled. In a process of its own, a server that hangs stops nothing else, and the
+process can be killed. Addresses go to it through a pipe, so no password is on a command line.
 """
 
 import contextlib

@@ -8,7 +8,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options.pipeline import Options
@@ -21,8 +21,6 @@ from streampipe.sources.chosen import Chosen
 if TYPE_CHECKING:
     from streampipe.sources.context import SourceContext
     from streampipe.sources.file.playlist import Turn
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ class ResolvedSource:
         """Raises SourceError if it cannot be read."""
         raise NotImplementedError
 
-    def in_order(self, items: Sequence[T]) -> list[T]:
+    def in_order[T](self, items: Sequence[T]) -> list[T]:
         """Its images or its rows, in the order to read them in."""
         ordered = list(items)
         if self.shuffle_seed is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from streampipe.errors import SourceError
 from streampipe.options import urls
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from streampipe.decode.network import Network
     from streampipe.sources.file.listing import Listing
 
-T = TypeVar("T")
 
 VIDEO_SUFFIXES = {
     ".mp4", ".m4v", ".mov", ".3gp", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".vob", ".m2v",
@@ -82,7 +81,7 @@ class VideoSource(ResolvedSource):
         client, variant = WebClient(url, network), self.settings.video_stream
         return self.explained(lambda: contents_of(self.label, url, client, first_answer(client), variant))
 
-    def explained(self, attempt: Callable[[], T]) -> T:
+    def explained[T](self, attempt: Callable[[], T]) -> T:
         from streampipe.decode.causes import explained
 
         return explained(self.label, attempt)

@@ -109,7 +109,9 @@ def without_deblocking(paths, arguments):
             "threaded": partial(peers.decode_threaded, path),
         }
         rough, exact, *limits = race(contenders, arguments.repeats).values()
-        both = (streampipe.Pipeline(path, size=(360, 640), fit="stretch", end=10, deblock=each) for each in (True, False))
+        both = (
+            streampipe.Pipeline(path, size=(360, 640), fit="stretch", end=10, deblock=each) for each in (True, False)
+        )
         errors = [255 * (a.tensor - b.tensor).abs().mean().item() for a, b in zip(*both, strict=True)]
         figures = rough / exact, rough / max(limits), sum(errors) / len(errors), max(errors)
         row(path.name, rough, *(f"{figure:.2f}" for figure in figures))

@@ -1,6 +1,5 @@
 """Compiling with numba."""
 
-from streampipe.runtime.events import log
 import contextlib
 import zlib
 from collections.abc import Callable
@@ -9,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numba
+
+from streampipe.runtime.events import log
 
 _SOURCES = zlib.crc32(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 _FLAGS: dict[str, Any] = {"fastmath": True, "error_model": "numpy"}
