@@ -11,7 +11,6 @@ from streampipe.pipeline import Pipeline
 
 _GOP, _GOPS = 30, 40
 _WAYS: dict[str, dict[str, Any]] = {
-    "NVDEC and cores to the GPU": {"device": "cuda"},
     "NVDEC to the GPU": {"device": "cuda", "decoder": "nvdec"},
     "cores to the GPU": {"device": "cuda", "decoder": "cpu"},
     "the CPU alone": {"device": "cpu"},

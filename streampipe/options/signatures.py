@@ -13,7 +13,7 @@ def documented[T: type](keywords: Any = None, holder: Any = None, **own_defaults
     Without arguments, for a dataclass of options itself.
     """
 
-    def decorate[T: type](cls: T) -> T:
+    def decorate(cls: T) -> T:
         options = definitions(holder or cls)
         if keywords:
             types = keywords.__annotations__

@@ -1,5 +1,7 @@
 """torchvision's networks with random weights, timm's with real ones, and modules and ONNX files of one's own."""
 
+import zipfile
+
 import numpy as np
 import pytest
 import torch
@@ -109,10 +111,15 @@ def labels_from(source, **options):
     return [result.labels for batch in streampipe.Pipeline(source, **options) for result in batch.results]
 
 
-def test_a_module_of_ones_own_runs_in_evaluation_mode_and_also_as_torchscript(tmp_path):
+def test_a_module_of_ones_own_runs_in_evaluation_mode():
     assert labels_from(colors(2, 0), model=Brightest(), size=16) == [[2], [0]]
-    torch.jit.trace(Brightest().eval(), torch.zeros(1, 3, 16, 16)).save(tmp_path / "a.pt")
-    assert labels_from(colors(2, 0), model=tmp_path / "a.pt", size=16) == [[2], [0]]
+
+
+def test_a_torchscript_file_is_refused_with_the_way_out(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.pt", "w") as archive:
+        archive.writestr("a/constants.pkl", b"")
+    with pytest.raises(streampipe.ConfigError, match=r"is TorchScript.*ONNX"):
+        labels_from(colors(2), model=tmp_path / "a.pt")
 
 
 @pytest.mark.parametrize(

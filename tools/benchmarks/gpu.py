@@ -61,8 +61,7 @@ def compare(title, paths):
     on_card(end=1)
     contenders = {
         "streampipe": on_card,
-        "engines alone": partial(on_card, decoder="nvdec"),
-        "CPU decoders alone": partial(on_card, decoder="cpu"),
+        "decoder=cpu": partial(on_card, decoder="cpu"),
     }
     if importlib.util.find_spec("torchcodec"):
         first = next(iter(streampipe.Pipeline(paths[0], device="cuda"))).tensor[0]

@@ -19,7 +19,7 @@ import streampipe
 from streampipe.runtime.state import Item, SourceState
 from streampipe.saving.video import ENCODER_OPTIONS
 from tools.benchmarks import peers
-from tools.benchmarks.timing import race, run_parts, table
+from tools.benchmarks.timing import header, race, row, run_parts, table
 from tools.benchmarks.video import ours
 
 BOXES = torch.tensor([[20.0 + 55 * i, 170 + 20 * i, 90 + 55 * i, 280 + 20 * i] for i in range(10)])
@@ -53,10 +53,8 @@ def grids(footage, work):
         "ten boxes a frame, a grid per four",
         race({"streampipe": partial(saved, footage, work, None, inside_ms), "plain loop": plain}),
     )
-    print(
-        f"\nInside save, for four frames: p50 {np.percentile(inside_ms, 50):.2f} ms, "
-        f"p99 {np.percentile(inside_ms, 99):.2f} ms."
-    )
+    header("inside save", "p50, ms", "p99")
+    row("four frames", *(f"{ms:.2f}" for ms in np.percentile(inside_ms, [50, 99])))
 
 
 def encode(frames, path):
@@ -108,14 +106,15 @@ def beside_a_model(footage, _work):
 def measuring(footage, work):
     """Too small to see in a rate, so the meter's own calls for one frame are timed alone."""
     frame_s = peers.CORES / race({"ours": partial(ours, footage)})["ours"]
-    for name, trace in ("Measuring", None), ("With a trace", work / "trace.json"):
+    header("the report's cost", "µs a frame", "share of its CPU time")
+    for name, trace in ("measuring", None), ("with a trace", work / "trace.json"):
         pipe, state, frames = streampipe.Pipeline(footage, trace=trace), SourceState("a"), 20_000
         began_s = time.perf_counter()
         for index in range(frames):
             one_frame(pipe._graph.policy, Item(state, index, 0, 0, 0))
         pipe._graph.meter.flush()
         cost_s = (time.perf_counter() - began_s) / frames
-        print(f"\n{name}: {cost_s * 1e6:.0f} µs a frame, {cost_s / frame_s:.1%} of its CPU time.")
+        row(name, cost_s * 1e6, f"{cost_s / frame_s:.1%}")
 
 
 def one_frame(policy, item):

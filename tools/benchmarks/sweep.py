@@ -34,7 +34,13 @@ def compare(name, contenders, repeats=3):
     rates = race(contenders, repeats)
     rate = rates.pop("streampipe")
     best = max(rates, key=rates.get)
-    row(name, f"{rate:,.4g}" if rate < 100 else rate, best, f"{rates[best]:,.4g}", f"{rate / rates[best]:.2f}")
+    row(
+        name,
+        f"{rate:,.4g}" if rate < 100 else rate,
+        best,
+        f"{rates[best]:,.4g}" if rates[best] < 100 else rates[best],
+        f"{rate / rates[best]:.2f}",
+    )
 
 
 def encoded(footage, work, width, height, frames=None):

@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import multiprocessing
 import statistics
 import subprocess
 import tempfile
@@ -9,6 +10,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+# A DataLoader's workers start quickest by forking, which is no longer Python's default.
+multiprocessing.set_start_method("fork", force=True)
 
 
 def race(contenders, repeats=3):

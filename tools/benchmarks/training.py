@@ -119,7 +119,8 @@ def top1(footage, _work):
             zip(streampipe.Pipeline(footage, transform=CHAIN), on_pil(footage), strict=False), 300
         ):
             same.append(len(model(torch.stack([batch.tensor[0], theirs])).argmax(1).unique()) == 1)
-    print(f"\nResNet-18 gives the same top-1 class on {sum(same)} of {len(same)} frames of {footage.name}.")
+    header("ResNet-18's top-1 class", "frames", "the same as through OpenCV and torchvision")
+    row(footage.stem, len(same), int(sum(same)))
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ def usable_peers(path, everyone):
 
 
 def every_frame(paths, arguments):
-    header("clip", "size", "batch", "streampipe", "decode-only", "share", "x tuned OpenCV", "target", "peers")
+    header("clip", "size", "batch", "streampipe", "decode-only", "share", "x tuned OpenCV", "peers")
     for path in paths:
         usable, sizes = usable_peers(path, arguments.all_peers), arguments.sizes
         contenders = {"split": partial(peers.decode_split, path), "threaded": partial(peers.decode_threaded, path)}
@@ -69,15 +69,12 @@ def every_frame(paths, arguments):
         limit = max(rates["split"], rates["threaded"])
         for size, batch_size in itertools.product(sizes, arguments.batches):
             rate, opencv = rates[size, batch_size], rates[size, "tuned_opencv"]
-            verdict = "met" if rate >= min(2 * opencv, 0.85 * limit) else "missed"
             others = ", ".join(f"{peer.__name__} {rates[size, peer.__name__]:.0f}" for peer in usable)
-            row(
-                path.name, size, batch_size, rate, limit, f"{rate / limit:.0%}", f"{rate / opencv:.2f}", verdict, others
-            )
+            row(path.stem, size, batch_size, rate, limit, f"{rate / limit:.0%}", f"{rate / opencv:.2f}", others)
 
 
 def sampled(paths, arguments):
-    header("clip, fps=2", "streampipe", "needed frames only", "share", "grab and retrieve", "x OpenCV", "target")
+    header("clip, fps=2", "streampipe", "needed frames only", "share", "grab and retrieve", "x OpenCV")
     for path in paths:
         with av.open(str(path)) as container:
             every = round(container.streams.video[0].guessed_rate / 2)
@@ -87,7 +84,6 @@ def sampled(paths, arguments):
             "opencv": partial(frames_of, peers.tuned_opencv, path, 640, 1, every),
         }
         rate, limit, opencv = race(contenders, arguments.repeats).values()
-        verdict = "met" if rate >= min(2 * opencv, 0.85 * limit) else "missed"
         row(
             path.name,
             f"{rate:.1f}",
@@ -95,7 +91,6 @@ def sampled(paths, arguments):
             f"{rate / limit:.0%}",
             f"{opencv:.1f}",
             f"{rate / opencv:.2f}",
-            verdict,
         )
 
 

@@ -1,4 +1,4 @@
-"""Sharing decoding between a card's engines and the spare cores."""
+"""Sharing decoding among a card's engines."""
 
 import av
 
@@ -12,24 +12,19 @@ from streampipe.options.pipeline import Options
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.fallbacks import Fallbacks, cause_of
 
-_DECODERS_PER_ENGINE = 1
-_CORES_LEFT_ALONE = 4  # for the caller, the uploads and the threads that drive the engines
-_HELPER_THREADS = 4  # So many make a CPU decoder about as fast as an engine, so that neither waits long for the other.
 _FRAME_THREADS_THAT_WIN = 8  # against one engine, on a file that cannot be split
 _MOST_REACH, _SHARE_OF_MEMORY = 3, 1 / 8
 
 
 class CardDecoderFactory(DecoderFactory):
-    """The first workers drive the engines, and the rest decode on spare cores beside them."""
+    """A worker for each engine. Two for each, or CPU decoders beside them, were both measured to be slower."""
 
     def __init__(self, options: Options, clock: Clock, cores: int, card: Card, fallbacks: Fallbacks) -> None:
         super().__init__(options, clock, cores)
         self._card, self._fallbacks, self._trials = card, fallbacks, Trials(clock)
         self.deblock = True  # The engines always do, and a frame must not depend on what decoded it.
-        self._on_engines = card.engines * _DECODERS_PER_ENGINE
-        helpers = 0 if options.decoder == "nvdec" else max(cores - _CORES_LEFT_ALONE, 0) // _HELPER_THREADS
-        self.workers = self._on_engines + helpers
-        affordable = card.memory_bytes * _SHARE_OF_MEMORY // (self._on_engines * READ_AHEAD_BYTES)
+        self.workers = card.engines
+        affordable = card.memory_bytes * _SHARE_OF_MEMORY // (self.workers * READ_AHEAD_BYTES)
         self.reach = int(min(max(affordable, 1), _MOST_REACH))
         self._threads_without_card = -(-cores // self.workers)
 
@@ -57,12 +52,10 @@ class CardDecoderFactory(DecoderFactory):
 
     def _suits_engine(self, threads: int, worker: int | None) -> bool:
         cores_win = self._options.decoder == "auto" and threads >= _FRAME_THREADS_THAT_WIN
-        return worker is None or (worker < self._on_engines and not cores_win)
+        return worker is None or not cores_win
 
     def _cpu_threads(self, threads: int, worker: int | None) -> int:
-        if worker is None or threads > 1:
-            return threads
-        return _HELPER_THREADS if worker >= self._on_engines else self._threads_without_card
+        return threads if worker is None or threads > 1 else self._threads_without_card
 
     def _on_card(self, template: CodecTemplate, strict: bool) -> NvDecoder | None:
         stream = self._trials.stream_of(template)

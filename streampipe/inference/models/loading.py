@@ -12,7 +12,7 @@ import torch
 
 from streampipe.errors import ConfigError, bad_choice
 from streampipe.inference.models import hugging_face, modules, ultralytics
-from streampipe.inference.models.base import Model, Setting, loaded
+from streampipe.inference.models.base import Model, Setting
 from streampipe.inference.models.onnx import OnnxModel
 from streampipe.options.definition import from_mapping
 from streampipe.options.pipeline import Options
@@ -74,7 +74,7 @@ def _from_file(path: str, setting: Setting) -> Model:
     if path.lower().endswith(".onnx"):
         return OnnxModel(path, setting)
     if _is_torchscript(path):
-        return modules.ModuleModel(path, loaded(path, lambda: torch.jit.load(path, setting.device or "cpu")), setting)
+        raise ConfigError(f"model {path!r} is TorchScript, which torch no longer loads: export it to ONNX")
     return ultralytics.ultralytics_file(path, setting)
 
 
