@@ -21,6 +21,11 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+def pytest_collection_modifyitems(items):
+    """Once a process has been Ray's driver, its forked children crash in gRPC."""
+    items.sort(key=lambda item: item.path.parent.name == "ray")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         (pytest.fail if os.environ.get("STREAMPIPE_REQUIRE_CUDA") else pytest.skip)("needs an NVIDIA GPU")

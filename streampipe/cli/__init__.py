@@ -55,5 +55,6 @@ def main() -> None:
             raise
         say(error.format_message(), "error")
         code = 2
-    gc.freeze()  # Or exiting would spend half a second collecting torch's and numba's modules.
+    # Freezing saves half a second of collecting torch's and numba's modules. Triton would then print that it leaks.
+    gc.unfreeze() if "triton" in sys.modules else gc.freeze()
     sys.exit(code or 0)

@@ -57,6 +57,10 @@ class PublishSink(Sink):
         self._relay: Relay | None = None
         self._is_closing = False
 
+    @property
+    def is_cut_off(self) -> bool:
+        return any(stream.trouble for stream in list(self._streams.values()))
+
     def start(self) -> None:
         self._relay = Relay()
 

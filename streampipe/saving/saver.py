@@ -86,7 +86,7 @@ class Saver:
         self._must_wait = bool(from_files)
         for sink, queue in self._queues.items():
             kept = annotated_frames if queue.has_room() else [] if sink.is_live else from_files
-            self._count(skipped=len(annotated_frames) - len(kept))
+            self._count(sink, skipped=len(annotated_frames) - len(kept))
             for some in [[each] for each in kept] if sink.parallel else [kept] * bool(kept):
                 weight = sum(max(each.nbytes / _QUEUE_BYTES, 1 / _QUEUE_FRAMES) for each in some)
                 request = _SaveRequest(some, self._state_of(some[0]), now_s)
@@ -125,11 +125,11 @@ class Saver:
             return state
         raise ConfigError("save takes a batch that this pipeline delivered")
 
-    def _count(self, saved: int = 0, skipped: int = 0, unpublished: int = 0) -> None:
+    def _count(self, sink: Sink, saved: int = 0, skipped: int = 0) -> None:
         with self._meter.lock:
             self._saved += saved
             self._skipped += skipped
-            self._unpublished += unpublished
+            self._unpublished += skipped if skipped and sink.is_cut_off else 0
 
     def _write_queued(self, sink: Sink, queue: Channel[_SaveRequest | None]) -> None:
         with contextlib.suppress(Aborted):
@@ -141,7 +141,7 @@ class Saver:
 
     def _write_late(self, sink: Sink, request: _SaveRequest) -> None:
         if sink in self._failed:
-            return self._count(skipped=len(request.annotated_frames))
+            return self._count(sink, skipped=len(request.annotated_frames))
         self._threads.join()
         with self._late_writes:
             self._guarded(sink, partial(self._write, sink, request))
@@ -169,11 +169,8 @@ class Saver:
         started_s = clock.now()
         limit, wait_s = self._policy.limits.limit("save", state), started_s - request.queued_s
         is_late = limit.action == "drop" and state.timed and wait_s > limit.seconds
-        if is_late or (sink.is_live and wait_s > _LIVE_BACKLOG_S):
-            self._count(skipped=len(frames))
-        else:
-            refused = sink.write(frames) or 0
-            self._count(len(frames) - refused, refused, refused)
+        skipped = len(frames) if is_late or (sink.is_live and wait_s > _LIVE_BACKLOG_S) else sink.write(frames) or 0
+        self._count(sink, len(frames) - skipped, skipped)
         try:
             self._policy.observe("save", state, frames[0].frame.index, started_s, wait_s, clock.now() - started_s)
         except BudgetExceeded as error:

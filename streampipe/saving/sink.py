@@ -27,11 +27,16 @@ class Sink:
     is_live = False  # It skips frames rather than be late, and not even a file waits for it.
     files = 0
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether its server is away, which is then the reason for what it skips."""
+        return False
+
     def start(self) -> None:
         """The run begins."""
 
     def write(self, annotated_frames: list[AnnotatedFrame]) -> int | None:
-        """Returns how many it had to skip because its server was away, if any."""
+        """Returns how many it had to skip, if any."""
         raise NotImplementedError
 
     def tidy(self) -> None:

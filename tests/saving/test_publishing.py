@@ -69,7 +69,8 @@ def test_a_server_that_never_answers_holds_up_neither_a_file_nor_the_close(camer
             for batch in pipe:
                 pipe.save(batch)
             assert pipe.report().to_dict()["event_counts"] == {}  # It is still waiting.
-    assert pipe.report().to_dict()["saves"] == {"saved": 0, "skipped": 300, "files": 0}
+    saves = pipe.report().to_dict()["saves"]
+    assert saves.pop("unpublished") > 200 and saves == {"saved": 0, "skipped": 300, "files": 0}
 
 
 def test_an_unreachable_server_is_an_event_without_the_password(camera_clip, caplog):

@@ -209,5 +209,5 @@ def test_degrade_sheds_the_lowest_priority_first_and_keeps_tensor_shapes(camera_
             lambda: any(e.kind == "degraded" and e.source == "top" for e in watcher.events)
         )
     report = pipe.report().to_dict()
-    assert [event["source"] for event in report["events"] if event["kind"] == "degraded"][:4] == ["low"] * 3 + ["top"]
+    assert [event["source"] for event in report["events"] if event["kind"] == "degraded"][:5] == ["low"] * 4 + ["top"]
     assert adds_up(report)["low"]["dropped"]["degraded"] > 10
