@@ -40,7 +40,7 @@ def on_ray(footage, work):
     ray.data.DataContext.get_current().enable_progress_bars = False
     paths, folders = [footage] * COPIES, (work / str(number) for number in itertools.count())
     job, small = (
-        MapJob("tools.benchmarks.cluster:find_nothing", None, {}, 600),
+        MapJob({"model": "tools.benchmarks.cluster:find_nothing"}, 600),
         {"size": (360, 640), "dtype": "uint8", "layout": "hwc"},
     )
 

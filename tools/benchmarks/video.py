@@ -85,7 +85,7 @@ def sampled(paths, arguments):
         }
         rate, limit, opencv = race(contenders, arguments.repeats).values()
         row(
-            path.name,
+            path.stem,
             f"{rate:.1f}",
             f"{limit:.1f}",
             f"{rate / limit:.0%}",
@@ -109,7 +109,7 @@ def without_deblocking(paths, arguments):
         )
         errors = [255 * (a.tensor - b.tensor).abs().mean().item() for a, b in zip(*both, strict=True)]
         figures = rough / exact, rough / max(limits), sum(errors) / len(errors), max(errors)
-        row(path.name, rough, *(f"{figure:.2f}" for figure in figures))
+        row(path.stem, rough, *(f"{figure:.2f}" for figure in figures))
 
 
 def paced(paths, _arguments):
@@ -124,7 +124,7 @@ def paced(paths, _arguments):
         report = pipe.report().to_dict()
         source, total = report["sources"][path.name], report["stages"]["total"]
         lost = source["read"] - source["delivered"] - source["dropped"].get("sampled", 0)
-        row(path.name, source["delivered"], lost, f"{total['p50_ms']:.1f}", f"{total['p99_ms']:.1f}")
+        row(path.stem, source["delivered"], lost, f"{total['p50_ms']:.1f}", f"{total['p99_ms']:.1f}")
 
 
 def resident_mb(field="VmRSS"):
