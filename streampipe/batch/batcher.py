@@ -16,6 +16,7 @@ from streampipe.frame import Batch
 from streampipe.picture import DeferredPicture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.runtime.channel import Aborted
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import Item, SourceState
 from streampipe.runtime.wakeup import Wakeup
 
@@ -58,7 +59,7 @@ class Batcher:
         self._meter, self._clock = policy.meter, policy.meter.clock
         self._pressure = policy.pressure["model" if policy.limits.waits_for_model else "consumer"]
         self._most_ahead = math.ceil(max(2 * preprocessor.chunk, workers + 2) / batch_size)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._for_caller, self._for_workers = Wakeup(), threading.Condition(self._lock)
         self._queues: deque[FrameQueue] = deque()
         self._pending: deque[_PendingBatch] = deque()

@@ -1,7 +1,6 @@
 """Preprocessing clips: each frame once, however many clips it is in, unless a random step is drawn for each clip."""
 
 import copy
-import threading
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
@@ -14,6 +13,7 @@ from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.pool import Pool
 from streampipe.preprocess.stacks import Stacks
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import Item
 
 
@@ -24,7 +24,7 @@ class ClipPreprocessor(Preprocessor):
         self.of_frames, self.overlaps, self.pool = of_frames, overlaps, Pool(pinned=of_frames.pinned)
         self.workers_per_core, self.serial, self.stages = of_frames.workers_per_core, of_frames.serial, of_frames.stages
         self.chunk, self.device, self.destination = 1, of_frames.device, of_frames.destination
-        self.lock = threading.Lock()  # held while frames that later clips need are made
+        self.lock = new_lock()  # held while frames that later clips need are made
 
     def free_memory(self) -> None:
         self.pool.clear()

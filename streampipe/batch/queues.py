@@ -8,6 +8,7 @@ from collections.abc import Callable
 from streampipe.batch.clips import ClipMaker, ClipShape
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.runtime.channel import Aborted
+from streampipe.runtime.locks import Lock
 from streampipe.runtime.state import Item, SourceState
 
 # How much one thread may decode ahead of the caller. Threads can share a file only if this holds a good part of a GOP,
@@ -23,7 +24,7 @@ class FrameQueue:
     state: SourceState | None = None  # a live source's
     runs_ahead = False  # its frames may be prepared before the caller first asks
 
-    def __init__(self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy) -> None:
+    def __init__(self, lock: Lock, wake: Callable[[], None], policy: BudgetPolicy) -> None:
         self._lock, self._wake, self._policy = lock, wake, policy
         self._closed = self._aborted = False
         self.rests_until_s = -math.inf  # Its next frame is not due before then, so nobody need look.
@@ -61,7 +62,7 @@ class FrameQueue:
 class ReadAhead:
     """How many frames and bytes one decoding thread has queued, and how many it may."""
 
-    def __init__(self, lock: threading.Lock) -> None:
+    def __init__(self, lock: Lock) -> None:
         self.frames = self.nbytes = 0
         self.most = 1, 1
         self.waiting = False
@@ -91,7 +92,7 @@ class FileQueue(FrameQueue):
     If ``paced``, each frame is due at its video time, counted from when the first one could be handed over.
     """
 
-    def __init__(self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy, *, paced: bool) -> None:
+    def __init__(self, lock: Lock, wake: Callable[[], None], policy: BudgetPolicy, *, paced: bool) -> None:
         super().__init__(lock, wake, policy)
         self.paced, self.runs_ahead = paced, not paced
         self.epoch_s: float | None = None
@@ -247,7 +248,7 @@ class LatestQueue(FrameQueue):
     state: SourceState
 
     def __init__(
-        self, lock: threading.Lock, wake: Callable[[], None], policy: BudgetPolicy, state: SourceState, *, grace: float
+        self, lock: Lock, wake: Callable[[], None], policy: BudgetPolicy, state: SourceState, *, grace: float
     ) -> None:
         super().__init__(lock, wake, policy)
         self.state, self._grace = state, grace

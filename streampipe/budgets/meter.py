@@ -1,6 +1,5 @@
 """Counts every frame and records every stage's time. What a budget does about a time is in ``policy.py``."""
 
-import threading
 from collections.abc import Callable
 from threading import get_ident
 from typing import Protocol
@@ -8,6 +7,7 @@ from typing import Protocol
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.events import Event
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import Item, SourceState, Span
 
 _FOR_LATENESS = ("stale", "budget")
@@ -26,7 +26,7 @@ class Meter:
         self.clock = clock
         self.states: list[SourceState] = []
         self.spans: list[Span] = []  # Any thread may append, without the lock.
-        self.lock = threading.RLock()  # guards the counts and the store
+        self.lock = new_lock()  # guards the counts and the store
         self.began_s: float | None = None
         self.ended_s: float | None = None
         self._counting = True

@@ -1,6 +1,5 @@
 """Judges each stage's time against its budget, and warns, drops, degrades or fails."""
 
-import threading
 from operator import attrgetter
 from threading import get_ident
 
@@ -9,6 +8,7 @@ from streampipe.budgets.limits import Limit, Limits
 from streampipe.budgets.meter import Meter
 from streampipe.budgets.shedding import LEVELS, Shedder
 from streampipe.errors import BudgetExceeded
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import Item, SourceState
 
 _QUIET_S = 5.0  # between two breach events of one stage and source
@@ -21,7 +21,7 @@ class BudgetPolicy:
     def __init__(self, limits: Limits, meter: Meter) -> None:
         self.limits, self.meter = limits, meter
         self._spans = meter.spans
-        self._lock = threading.Lock()  # guards the shedder
+        self._lock = new_lock()  # guards the shedder
         self._shedder = Shedder(self._announce_step)
         self._quiet_until_s: dict[tuple[str, str], float] = {}
         # The stages that can hold up those before them. Of two that do, the first here is the cause.

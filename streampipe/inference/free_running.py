@@ -1,7 +1,6 @@
 """The ``model`` stage with ``detect_every="auto"``: frames go straight on, and the model does what it can."""
 
 import math
-import threading
 from collections.abc import Callable
 
 from streampipe.batch.batcher import Batcher, HandOver
@@ -15,6 +14,7 @@ from streampipe.inference.pacing import Pacing
 from streampipe.inference.result import Result
 from streampipe.preprocess.gpu.loans import finished
 from streampipe.runtime.channel import Aborted
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import Item, PerSource
 from streampipe.runtime.wakeup import Wakeup
 
@@ -36,7 +36,7 @@ class FreeRunningStage:
         self._batcher, self._find, self._policy = batcher, find, policy
         self._meter, self._clock = policy.meter, policy.meter.clock
         self.threads = policy.limits.model_workers
-        self._lock, self._turn = threading.Lock(), threading.Lock()  # The first guards every camera.
+        self._lock, self._turn = new_lock(), new_lock()  # The first guards every camera.
         self._for_caller, self._for_worker = Wakeup(), Wakeup()
         self._cameras = PerSource(Camera)
         self._pacing = Pacing()

@@ -2,7 +2,6 @@
 
 import math
 import queue
-import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from streampipe.inference.handing import hand_over
 from streampipe.inference.pacing import Pacing
 from streampipe.inference.result import Result
 from streampipe.runtime.channel import Aborted
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import Item, ModelCounts, PerSource
 from streampipe.runtime.wakeup import Wakeup
 
@@ -52,7 +52,7 @@ class ModelStage:
         for _ in range(calls):
             self._permits.put(None)
         self._carriers = PerSource(lambda state: Carrier(Schedule(every, state.motion)))
-        self._lock, self._turn = threading.Lock(), threading.Lock()
+        self._lock, self._turn = new_lock(), new_lock()
         self._for_caller, self._for_worker = Wakeup(), Wakeup()
         self._tickets: deque[_Ticket] = deque()
         self._pacing = Pacing()

@@ -1,7 +1,6 @@
 """``pipe.record``, and the thread that writes the clips."""
 
 import contextlib
-import threading
 from pathlib import Path
 
 import av
@@ -14,6 +13,7 @@ from streampipe.options import checks
 from streampipe.options.pipeline import Options
 from streampipe.recording.clip import Clip
 from streampipe.recording.reel import LONGEST_CLIP_S, Reel
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import Item
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.runtime.wakeup import Wakeup
@@ -35,7 +35,7 @@ class ClipRecorder:
         self._supervisor, self._threads = supervisor, supervisor.new_thread_group()
         self._reels: dict[str, Reel] = {}  # the latest of each name
         self._active: dict[Reel, None] = {}  # those that hold anything
-        self._wakeup, self._late_writes = Wakeup(), threading.RLock()
+        self._wakeup, self._late_writes = Wakeup(), new_lock()
         self._is_closing = self._is_closed = False
 
     def start(self) -> None:

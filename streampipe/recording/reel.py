@@ -1,7 +1,6 @@
 """One source's clips: beginning them, extending them, and knowing when each is over."""
 
 import math
-import threading
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from streampipe.inference.result import Result
 from streampipe.recording.clip import Clip, Line
 from streampipe.recording.remuxing import suffix_for
 from streampipe.runtime.clock import Clock
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.text import file_stem
 from streampipe.saving.rolling import moment_of
@@ -30,7 +30,7 @@ class Reel:
 
     def __init__(self, state: SourceState, folder: Path, pre_roll_s: float, quota: Quota, clock: Clock) -> None:
         self.state, self._folder, self._pre_roll_s, self._quota, self._clock = state, folder, pre_roll_s, quota, clock
-        self._lock = threading.Lock()  # guards the list of clips, and their ends
+        self._lock = new_lock()  # guards the list of clips, and their ends
         self._clips: list[Clip] = []
         self._lines: deque[Line] = deque()
         self._latest_s = self._batch_s = -math.inf  # the last frame delivered, and the first of its batch

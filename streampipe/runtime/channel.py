@@ -4,6 +4,8 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 
+from streampipe.runtime.locks import new_lock
+
 
 class Aborted(Exception):
     """The pipeline is stopping. It unwinds a worker, and is not an error."""
@@ -16,7 +18,7 @@ class Channel[T]:
         self._capacity = capacity
         self._entries: deque[tuple[T, float]] = deque()
         self._load = 0.0
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._changed = threading.Condition(self._lock)
         self._closed = self._aborted = False
 

@@ -29,6 +29,7 @@ from streampipe.errors import ConfigError, described
 from streampipe.runtime.call_thread import CallThread
 from streampipe.runtime.channel import Aborted
 from streampipe.runtime.events import Announcer, log
+from streampipe.runtime.locks import new_lock, release_own_locks
 from streampipe.runtime.threads import THREAD_PREFIX, USER_CODE_PATIENCE_S, ThreadGroup
 from streampipe.runtime.wakeup import Wakeup
 
@@ -79,7 +80,7 @@ class Supervisor:
         self._failures: deque[BaseException] = deque()
         self._requests: queue.SimpleQueue[tuple[Callable[[], None], Wakeup]] = queue.SimpleQueue()
         self._watched: weakref.WeakSet[Abortable] = weakref.WeakSet()
-        self._watch_lock = threading.Lock()
+        self._watch_lock = new_lock()
         self._aborted = threading.Event()
         self._this_thread = _ThisThread()
         self._thread: threading.Thread | None = None
@@ -155,6 +156,10 @@ class Supervisor:
         try:
             this_thread.is_inside = True
             return function(*arguments)
+        except BaseException:
+            if not was_inside:
+                release_own_locks()
+            raise
         finally:
             this_thread.is_inside = was_inside
 

@@ -1,9 +1,9 @@
 """When a live source's output moves on to a new file or folder, and what that is called."""
 
-import threading
 from pathlib import Path
 
 from streampipe.frame import Frame
+from streampipe.runtime.locks import new_lock
 from streampipe.storage import files
 from streampipe.storage.quota import Quota
 
@@ -39,7 +39,7 @@ class Shelves:
     def __init__(self, folder: Path, quota: Quota) -> None:
         self.files = 0
         self._top = self._latest = folder
-        self._quota, self._lock = quota, threading.Lock()
+        self._quota, self._lock = quota, new_lock()
         self._hour, self._pictures = Hour(), 0
 
     def add(self, name: str, data: bytes | memoryview, frame: Frame) -> None:

@@ -1,7 +1,6 @@
 """The ``save`` stage: a bounded queue and a thread for each output."""
 
 import contextlib
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from streampipe.options.outputs import Folder
 from streampipe.options.pipeline import Options
 from streampipe.preprocess.cpu import compile_kernel
 from streampipe.runtime.channel import Aborted, Channel
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.supervisor import Supervisor
 from streampipe.runtime.wakeup import Wakeup
@@ -48,7 +48,7 @@ class Saver:
         self._states: dict[str, SourceState] = {}
         self._failed: set[Sink] = set()
         self._room = Wakeup()
-        self._late_writes = threading.RLock()  # keeps them in order; no thread of ours takes it
+        self._late_writes = new_lock()  # keeps them in order; no thread of ours takes it
         self._must_wait = self._is_over_budget = False
         self._saved = self._skipped = self._unpublished = 0
         self._tidied_s = 0.0

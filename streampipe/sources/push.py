@@ -1,6 +1,5 @@
 """A source that the application feeds."""
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -8,6 +7,7 @@ from streampipe.errors import ConfigError
 from streampipe.options.checks import OneOf
 from streampipe.options.source import Source
 from streampipe.picture import Picture
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import SourceState
 from streampipe.sources.base import ResolvedSource
 from streampipe.sources.context import SourceContext
@@ -26,7 +26,7 @@ class PushSource:
 
     def __init__(self, order: _Order = "rgb") -> None:
         self._order = OneOf(_Order)("order", order)
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._closed = False
         self._load_pipeline: Callable[[], object] | None = None
         self._feed: LiveFeed | None = None

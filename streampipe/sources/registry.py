@@ -1,11 +1,11 @@
 """The sources of one pipeline: starting them, and adding and removing them while it runs."""
 
-import threading
 import time
 from collections.abc import Callable
 
 from streampipe.errors import SourceError, bad_choice
 from streampipe.options.source import Source
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import SourceState
 from streampipe.sources.base import ResolvedSource
 from streampipe.sources.context import SourceContext
@@ -20,7 +20,7 @@ class SourceRegistry:
     def __init__(self, context: SourceContext) -> None:
         context.registry = self
         self._context = context
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._sources: dict[str, tuple[ResolvedSource, SourceState]] = {}
         self._playlists = {paced: Playlist(context, paced=paced) for paced in (False, True)}
         self._tickers: list[Callable[[], bool]] = []

@@ -4,7 +4,6 @@ import bisect
 import io
 import itertools
 import math
-import threading
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from PIL import Image
 
 from streampipe.decode.bitstream import PacketInfo
 from streampipe.decode.container import CodecTemplate
+from streampipe.runtime.locks import new_lock
 
 MOST_BYTES = 256 << 20
 SLACK_S = 20.0  # kept beyond ``pre_roll``, as the caller's frame is older than the newest packet
@@ -62,7 +62,7 @@ class Tape:
         self.codec: str | None = None
         self.newest_s = -math.inf
         self.has_ended = False
-        self._keep_s, self._lock = keep_s, threading.Lock()
+        self._keep_s, self._lock = keep_s, new_lock()
         self._packets: deque[Taped] = deque()
         self._keys: deque[Taped] = deque()
         self._bytes, self._serials = 0, itertools.count()

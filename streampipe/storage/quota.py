@@ -2,11 +2,11 @@
 
 import contextlib
 import os
-import threading
 from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
+from streampipe.runtime.locks import new_lock
 from streampipe.storage import files
 
 _SHARE_FOR_OPEN_FILES = 0.25
@@ -23,7 +23,7 @@ class Quota:
 
     def __init__(self, gigabytes: float | None) -> None:
         self._most_bytes = gigabytes and gigabytes * 1e9
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._open: dict[Path, int] = {}  # with their sizes
         self._finished: deque[_Written] = deque()
         self._folders: set[Path] = set()

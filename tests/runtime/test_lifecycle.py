@@ -15,6 +15,7 @@ import pytest
 import torch
 
 import streampipe
+from streampipe.batch.batcher import Batcher
 from streampipe.budgets.meter import Meter
 from tests.support import RAW, adds_up, our_threads
 from tools.cameras import wait_until
@@ -313,3 +314,17 @@ def test_removing_the_last_file_ends_the_pipeline(short):
         next(pipe)
         pipe.remove("a")
         assert len(list(pipe)) < 30
+
+
+def test_ctrl_c_just_after_a_lock_is_taken_leaves_no_lock_held(short, monkeypatch):
+    """Python 3.14 can raise it there, outside the ``with`` block."""
+
+    def interrupted(batcher, _away_s):
+        batcher._lock.acquire()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), streampipe.Pipeline(short, size=32) as pipe:
+        next(pipe)
+        monkeypatch.setattr(Batcher, "next_batch", interrupted)
+        next(pipe)
+    assert adds_up(pipe.report())["short.mp4"]["delivered"] == 1

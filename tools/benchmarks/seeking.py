@@ -90,5 +90,11 @@ def sampling(footage, work):
     table("frames", race({name: lambda fetch=fetch: len(fetch()) for name, fetch in contenders.items()}))
 
 
+def long_gops(footage, work):
+    """Encoded again with x264's own settings: B-frames, and up to 250 frames between keyframes."""
+    ffmpeg("-i", footage, "-an", "-preset", "veryfast", clip := work / "x264.mp4")
+    sampling(clip, work)
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, sampling)
+    run_parts(__doc__, sampling, long_gops)

@@ -5,15 +5,16 @@ caller's. So while a pipeline runs, each tensor's storage is held here. Now and 
 let go together, after a wait for all that is queued on the card.
 """
 
-import threading
 import weakref
 
 import torch
 
+from streampipe.runtime.locks import new_lock
+
 _MOST_BYTES, _MOST_SHARE = 1 << 30, 1 / 32  # lent between two waits; the second is of the card's memory
 _LEAST_COUNTED_BYTES = 1 << 20
 
-_lock = threading.Lock()
+_lock = new_lock()
 _still_out: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()  # also from runs that are over
 _of_running: weakref.WeakValueDictionary[torch.device, "Loans"] = weakref.WeakValueDictionary()
 

@@ -1,12 +1,12 @@
 """Gives each file its turn on a reader thread, which hands decoding tasks to a pool."""
 
-import threading
 from collections import deque
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from streampipe.errors import SourceError
+from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import SourceState
 from streampipe.runtime.threads import DECODER_PATIENCE_S
 from streampipe.sources.context import SourceContext
@@ -36,7 +36,7 @@ class Playlist:
     def __init__(self, context: SourceContext, *, paced: bool) -> None:
         self._context, self._paced = context, paced
         self._most_readers = max(_PACED_AT_ONCE, _PACED_PER_CORE * context.cores) if paced else 1
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._waiting: deque[_Listed] = deque()
         self._readers = 0
 

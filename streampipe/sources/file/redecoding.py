@@ -1,6 +1,5 @@
 """Decoding a frame again, for one that did not keep its full-size picture."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
@@ -10,6 +9,7 @@ from streampipe.errors import SourceError
 from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
+from streampipe.runtime.locks import new_lock
 from streampipe.sources.file.gops import Gop
 from streampipe.sources.file.numbering import Selection
 from streampipe.sources.file.plain import PlainDecoding, PlainFrame
@@ -33,7 +33,7 @@ class Redecoder:
 
     def __init__(self, new_decoder: Callable[[], Decoder]) -> None:
         self._new_decoder = new_decoder
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self._gop: Gop | None = None
         self._pictures: Iterator[tuple[int | None, Picture]] = iter(())
         self._recent: OrderedDict[int | None, Picture] = OrderedDict()
