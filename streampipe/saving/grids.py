@@ -73,11 +73,11 @@ class GridSink(Sink):
         self._shelves.add(name, self._encoded(self._laid_out(sheet.tiles)), sheet.first)
         self.files += 1
 
-    def _encoded(self, sheet: Image) -> memoryview:
+    def _encoded(self, sheet: Image) -> bytes:
         """Half floats hold every 8-bit level, and halve the work, as does memory in HWC order."""
         data, grid = io.BytesIO(), torch.from_numpy(sheet).half().div_(255).permute(2, 0, 1)
         torchvision.utils.save_image(grid, data, format=self._grid.format.replace("jpg", "jpeg"))
-        return data.getbuffer()
+        return data.getvalue()
 
     def _laid_out(self, tiles: list[Image]) -> Image:
         """As ``make_grid`` would, but with tiles of any size."""
