@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streampipe.inference.result import Result
 from streampipe.inference.wanted import Names, Wanted
 
-MOST_OBJECTS = 300  # in a frame or a tile, as in Ultralytics
+MOST_OBJECTS = 1000  # in a frame or a tile, as in Ultralytics
 Array = NDArray[Any]
 
 

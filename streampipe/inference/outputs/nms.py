@@ -7,7 +7,7 @@ import numpy as np
 
 from streampipe.preprocess.kernel import jit
 
-MOST_OVERLAP = 0.7  # Ultralytics' default
+MOST_OVERLAP = 0.5  # Ultralytics' default
 
 
 @jit.kernel
