@@ -55,6 +55,8 @@ def main() -> None:
             raise
         say(error.format_message(), "error")
         code = 2
-    # Freezing saves half a second of collecting torch's and numba's modules. Triton would then print that it leaks.
-    gc.unfreeze() if "triton" in sys.modules else gc.freeze()
+    if "triton" in sys.modules:  # Frozen, it would print at exit that it leaks.
+        gc.unfreeze()
+    else:  # Or exiting would spend half a second collecting torch's and numba's modules.
+        gc.freeze()
     sys.exit(code or 0)

@@ -28,7 +28,6 @@ _MOST_READ_ERRORS = 50
 _TEXT_FORMATS = ("tty", "bin", "xbin", "adf", "idf")  # FFmpeg would play these as terminal art.
 _LIMITS = {"max_pixels": str(MAX_PIXELS)}
 _OWN_TIMESTAMPS = {"fflags": "-genpts"}  # PyAV would make up missing ones, which the ffmpeg program does not.
-# Before version 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise.
 
 
 def new_packet(data: bytes | bytearray) -> Any:

@@ -129,7 +129,8 @@ class Saver:
         with self._meter.lock:
             self._saved += saved
             self._skipped += skipped
-            self._unpublished += skipped if skipped and sink.is_cut_off else 0
+            if skipped and sink.is_cut_off:
+                self._unpublished += skipped
 
     def _write_queued(self, sink: Sink, queue: Channel[_SaveRequest | None]) -> None:
         with contextlib.suppress(Aborted):

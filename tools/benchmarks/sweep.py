@@ -30,17 +30,15 @@ def title(name):
     header(name, "per second", "fastest peer", "its rate", "ratio")
 
 
+def shown_rate(rate):
+    return f"{rate:,.4g}" if rate < 100 else rate
+
+
 def compare(name, contenders, repeats=3):
     rates = race(contenders, repeats)
     rate = rates.pop("streampipe")
     best = max(rates, key=rates.get)
-    row(
-        name,
-        f"{rate:,.4g}" if rate < 100 else rate,
-        best,
-        f"{rates[best]:,.4g}" if rates[best] < 100 else rates[best],
-        f"{rate / rates[best]:.2f}",
-    )
+    row(name, shown_rate(rate), best, shown_rate(rates[best]), f"{rate / rates[best]:.2f}")
 
 
 def encoded(footage, work, width, height, frames=None):

@@ -11,9 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-# A DataLoader's workers start quickest by forking, which is no longer Python's default.
-multiprocessing.set_start_method("fork", force=True)
-
 
 def race(contenders, repeats=3):
     """Each contender does the whole job and returns how many frames it made. Returns the median rates.
@@ -63,6 +60,7 @@ def table(title, rates):
 
 def run_parts(description, *parts):
     """For a benchmark whose parts each take one clip and a scratch folder."""
+    multiprocessing.set_start_method("fork")  # DataLoader workers then start without importing torch again.
     named = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("footage", type=Path, help="a 1080p video")

@@ -17,7 +17,7 @@ _MOST_REACH, _SHARE_OF_MEMORY = 3, 1 / 8
 
 
 class CardDecoderFactory(DecoderFactory):
-    """A worker for each engine. Two for each, or CPU decoders beside them, were both measured to be slower."""
+    """A worker for each engine. Two for each, or CPU decoders beside them, were measured to be no faster."""
 
     def __init__(self, options: Options, clock: Clock, cores: int, card: Card, fallbacks: Fallbacks) -> None:
         super().__init__(options, clock, cores)
