@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from streampipe.batch.batcher import Batcher
 from streampipe.batch.clip_tensors import ClipPreprocessor
 from streampipe.batch.clips import ClipShape
+from streampipe.batch.early import EarlyMaker
 from streampipe.batch.lazy import LazyPreprocessor
 from streampipe.budgets.backpressure import CallsInWork
 from streampipe.budgets.limits import Limits
@@ -120,6 +121,8 @@ class Graph:
         context = SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
         if not (options.output or options.serve or options.cache or options.clip or is_lazy or has_motion):
             context.reduction_for = preprocessor.fitter.reduction_for
+            if preprocessor.device.type == "cpu" and not (finder or options.budgets):
+                self.batcher.early = EarlyMaker(preprocessor, options.batch_size, clock)
         self.sources = SourceRegistry(context)
 
         quota, self._overlays = Quota(options.output_gb), Overlays()
@@ -180,6 +183,8 @@ class Graph:
         self.preprocessor.free_memory()
         self._for_batches.free_memory()
         self._loans = None
+        if self.batcher.early:
+            self.batcher.early.free_memory()
         if self.cache:
             self.cache.close()
 

@@ -1,5 +1,6 @@
 """A decoded picture: the decoder's own planes, and how to read and show them."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -63,6 +64,11 @@ class Format(NamedTuple):
         """Each plane's rows, columns and components."""
         chroma = -(-self.height // self.subsampling[0]), -(-self.width // self.subsampling[1])
         return [(*(chroma if i else (self.height, self.width)), count) for i, count in enumerate(self.plane_components)]
+
+    @property
+    def nbytes(self) -> int:
+        """Of its planes."""
+        return sum(map(math.prod, self.shapes)) * {255: 1, 1: 4}.get(self.color.peak, 2)
 
     @property
     def size(self) -> tuple[int, int]:

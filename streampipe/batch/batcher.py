@@ -9,6 +9,7 @@ from functools import partial
 from itertools import pairwise
 
 from streampipe.batch.clips import ClipShape
+from streampipe.batch.early import EarlyMaker
 from streampipe.batch.making import make_batch
 from streampipe.batch.queues import FrameQueue
 from streampipe.budgets.policy import BudgetPolicy
@@ -35,6 +36,7 @@ class _PendingBatch:
     shape: Hashable
     buffer: BatchBuffer
     nbytes: int
+    is_borrowed: bool  # Its buffer is that of an ``ExpectedBatch``, whose later rows a decoding thread may be writing.
     items: dict[int, Item] = field(default_factory=dict)  # by slot; a dropped frame leaves a hole
     used: int = 0  # slots given out
     in_work: int = 0  # frames being preprocessed
@@ -54,6 +56,7 @@ class Batcher:
     def __init__(self, preprocessor: Preprocessor, policy: BudgetPolicy, batch_size: int, workers: int = 1) -> None:
         self.deadline_s = math.inf
         self.clip_shape: ClipShape | None = None
+        self.early: EarlyMaker | None = None
         self.is_still: Callable[[Item], bool] = lambda _: False  # It is asked about each source's frames in order.
         self._preprocessor, self._policy, self._batch_size = preprocessor, policy, batch_size
         self._meter, self._clock = policy.meter, policy.meter.clock
@@ -203,6 +206,8 @@ class Batcher:
         if is_turn and (not front_only or not self._pending or self._pending[0].closed_s is None):
             claims: list[Claim] = []
             while len(claims) < self._preprocessor.chunk and (claim := self._claim_frame(now_s)):
+                if claim[2].early:
+                    continue
                 claims.append(claim)
                 if claim[2].state.timed:  # It should not wait for the others.
                     break
@@ -214,10 +219,8 @@ class Batcher:
                 pending.closed_s = now_s
             else:
                 self._wake_at_s = min(self._wake_at_s, pending.due_s)
-        for pending in self._pending:
-            if self._claim_finish(pending):
-                return partial(self._finish, pending)
-        return None
+        complete = [pending for pending in self._pending if self._claim_finish(pending)]
+        return partial(self._finish_all, complete) if complete else None
 
     def _claim_frame(self, now_s: float) -> Claim | None:
         """Give the next slot to the next queue in turn that has a frame due."""
@@ -237,25 +240,37 @@ class Batcher:
             self._queues.append(queue)
             if not (item := self._due_frame(queue, now_s)):
                 continue
-            shape = self._preprocessor.shape(item)
+            shape = item.early.batch.shape if item.early else self._preprocessor.shape(item)
             if pending and pending.shape != shape:
                 pending.closed_s = now_s
                 self._queues.rotate()  # It keeps its turn for the next batch.
                 self._for_workers.notify()
                 return None
             queue.pop()
-            if not pending:
-                buffer = self._preprocessor.new_buffer(shape, self._batch_size)
-                kept_bytes = 0 if item.picture.decode_again else item.nbytes
-                pending = _PendingBatch(shape, buffer, buffer.nbytes + self._batch_size * kept_bytes)
-                self._pending.append(pending)
-            slot, pending.used, pending.in_work = pending.used, pending.used + 1, pending.in_work + 1
-            if pending.used == self._batch_size:
-                pending.closed_s = now_s
-            else:
-                pending.due_s = min(pending.due_s, now_s + self._policy.limits.batch_wait_s(item.state))
-            return pending, slot, item
+            return self._give_slot(pending or self._begin_batch(shape, item), item, now_s)
         return None
+
+    def _begin_batch(self, shape: Hashable, first: Item) -> _PendingBatch:
+        is_borrowed = first.early is not None and first.early.slot == 0
+        buffer = first.early.batch.buffer if is_borrowed else self._preprocessor.new_buffer(shape, self._batch_size)
+        kept_bytes = 0 if first.picture.decode_again else first.picture.nbytes if first.early else first.nbytes
+        self._pending.append(_PendingBatch(shape, buffer, buffer.nbytes + self._batch_size * kept_bytes, is_borrowed))
+        return self._pending[-1]
+
+    def _give_slot(self, pending: _PendingBatch, item: Item, now_s: float) -> Claim:
+        slot, early = pending.used, item.early
+        if pending.is_borrowed and not (early and early.batch.buffer is pending.buffer and early.slot == slot):
+            pending.buffer, pending.is_borrowed = self._preprocessor.new_buffer(pending.shape, self._batch_size), False
+        if early:
+            pending.items[slot] = item
+        else:
+            pending.in_work += 1
+        pending.used += 1
+        if pending.used == self._batch_size:
+            pending.closed_s = now_s
+        else:
+            pending.due_s = min(pending.due_s, now_s + self._policy.limits.batch_wait_s(item.state))
+        return pending, slot, item
 
     def _due_frame(self, queue: FrameQueue, now_s: float) -> Item | None:
         if not self._asked and not queue.runs_ahead:
@@ -300,8 +315,7 @@ class Batcher:
                 pending.in_work -= 1
                 if self._claim_finish(pending):
                     complete.append(pending)
-        for pending in complete:
-            self._finish(pending)
+        self._finish_all(complete)
 
     def _claim_finish(self, pending: _PendingBatch) -> bool:
         if pending.closed_s is None or pending.in_work or pending.finishing:
@@ -309,19 +323,34 @@ class Batcher:
         pending.finishing = True
         return True
 
-    def _finish(self, pending: _PendingBatch) -> None:
+    def _finish_all(self, complete: list[_PendingBatch]) -> None:
+        for pending in complete:
+            groups = self._finish(pending)
+            with self._lock:
+                pending.groups = deque(groups)
+                if self._caller_sleeps:
+                    self._wake()
+
+    def _finish(self, pending: _PendingBatch) -> list[list[int]]:
         policy, items, started_s = self._policy, pending.items, self._clock.now()
+        if self.early and not pending.is_borrowed:
+            self._copy_early_rows(pending, self.early)
         slots = [slot for slot in sorted(items) if policy.passed(items[slot], "batch", started_s, 0)]
         groups = pending.buffer.finish(slots) if slots else []
         stage, work_s = self._preprocessor.stages[1], pending.buffer.device_s or self._clock.now() - started_s
-        groups = [
+        return [
             [slot for slot in group if policy.passed(items[slot], stage, started_s, work_s, len(slots))]
             for group in groups
         ]
-        with self._lock:
-            pending.groups = deque(groups)
-            if self._caller_sleeps:
-                self._wake()
+
+    @staticmethod
+    def _copy_early_rows(pending: _PendingBatch, maker: EarlyMaker) -> None:
+        """After one frame in another slot than was expected, all that follow would be too."""
+        for slot, item in pending.items.items():
+            if early := item.early:
+                pending.buffer.copy_row(slot, early.batch.buffer, early.slot)
+                if early.slot != slot:
+                    maker.is_paying = False
 
     def _hand_over(self, pending: _PendingBatch, slots: list[int]) -> HandOver | None:
         now_s, is_last_stage = self._clock.now(), not self._policy.limits.model_workers

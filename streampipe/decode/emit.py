@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from streampipe.batch.early import EarlyTensor
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.errors import SourceError
 from streampipe.picture import Picture
@@ -36,11 +37,13 @@ class Emitter:
         due_s: float | None = None,
         upstream_s: float = 0.0,
         captured_s: float | None = None,
+        early: EarlyTensor | None = None,
     ) -> None:
         """``started_s`` and ``work_s`` say when decoding began and how long it took. The frame is held until ``flush``.
 
         ``due_s`` is when a camera's packet arrived, or when a paced frame is due, if that is known.
         ``upstream_s`` is how late the packet already was, and ``captured_s`` a live frame's Unix time.
+        ``early`` is the frame's tensor, if that is made already.
         """
         ready_s = started_s if due_s is None else due_s
         item = Item(state, index, time_s, ready_s - upstream_s, ready_s, picture, 0, upstream_s, captured_s=captured_s)
@@ -59,6 +62,9 @@ class Emitter:
             self._meter.note("decode", state, index, started_s, work_s)  # Nothing is due yet, so nothing is late.
             self._held.append(item)
         elif self._policy.passed(item, "decode", started_s, work_s):
+            if early:  # No run with budgets has these, so it passes.
+                item.early, item.nbytes = early, item.nbytes + early.nbytes
+                self._policy.passed(item, "preprocess", early.started_s, early.work_s)
             self._held.append(item)
 
     def skip(self, state: SourceState, index: int, started_s: float, work_s: float, reason: str | None) -> None:

@@ -157,4 +157,4 @@ class PictureMaker:
             orientation=self._orientation or orientation_of(frame),
             pixel_aspect=pixel_aspect if 0.1 <= pixel_aspect <= 10 else 1.0,
         )
-        self._nbytes = sum(map(math.prod, self._format.shapes)) * np.dtype(self._format.sample).itemsize
+        self._nbytes = self._format.nbytes

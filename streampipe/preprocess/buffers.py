@@ -110,6 +110,10 @@ class BatchBuffer:
         """The call that preprocesses one frame into its slot. Several may run at once."""
         raise NotImplementedError
 
+    def copy_row(self, slot: int, source: Any, source_slot: int) -> None:
+        """In place of ``prepare``, from another buffer of the same kind and shape."""
+        raise NotImplementedError
+
     def finish(self, slots: list[int]) -> list[list[int]]:
         """Bring these slots to the device, and say which of them can share a tensor."""
         return [slots]
@@ -235,6 +239,9 @@ class _CpuBuffer(BatchBuffer):
         fit = self._fitter.fit_of(item)
         self.placements[slot] = fit.placement
         return self._fitter.bind(item, fit, self._array[slot])
+
+    def copy_row(self, slot: int, source: "_CpuBuffer", source_slot: int) -> None:
+        self.placements[slot], self._array[slot] = source.placements[source_slot], source._array[source_slot]
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         return as_delivered(without_holes(self._tensor, slots), self._style)

@@ -133,6 +133,7 @@ class Item:
     has_drawn: bool = False  # Its tensor depends on a random draw.
     clip: "tuple[Item, ...]" = ()  # the frames of the clip that it ends
     frames: int = 1  # that it stands for in the counts. A clip's are those that no clip before it had.
+    early: Any = None  # an ``EarlyTensor``, if its decoding thread made one
     made: Any = None  # in a clip: its tensor and placement, for the later clips that it is in
 
     @property

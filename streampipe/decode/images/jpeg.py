@@ -41,7 +41,7 @@ def _as_planes(data: bytes, header: JpegHeader, orientation: Orientation) -> Pic
     _idle.context = context
     color, planes = Color("yuv" if header.components == 3 else "grey"), (1,) * header.components
     form = Format(header.height, header.width, color, planes, header.subsampling, True, orientation)
-    return FramePicture(frame, form, sum(map(math.prod, form.shapes)))
+    return FramePicture(frame, form, form.nbytes)
 
 
 def _lacks_data(data: bytes) -> bool:

@@ -4,9 +4,11 @@ import heapq
 import math
 from functools import partial
 
+from streampipe.batch.early import EarlyTensor, Row
 from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.decoder import Decoded
 from streampipe.decode.skipping import SkipPolicy
+from streampipe.picture import Picture
 from streampipe.runtime.channel import Channel
 from streampipe.sources.file.gops import Gop, GopPacket
 from streampipe.sources.file.job import FileJob
@@ -21,6 +23,7 @@ _PACKETS_AHEAD = 256
 # At full speed small frames are passed on several at a time, to share the cost of waking the caller.
 # Large ones go singly, while they are still in the CPU's cache, unless the codec's own threads made them.
 _CHUNK, _CHUNK_S = 32, 0.003
+_EARLY_CHUNK_S, _EARLY_CHUNK_BYTES = 0.02, 24 << 20  # Those whose tensors are made can wait.
 _MOST_HELD = 96  # frames that a decoder could be holding back: 16 for reordering, and a chunk
 _HIDDEN = -1  # the index of a packet that an edit list hides
 
@@ -39,6 +42,8 @@ class GopTask:
         self._expected: list[tuple[int, GopPacket, Gop]] = []  # a heap, by index
         self._dropped: list[tuple[int, str]] = []  # a heap too; each is counted once a later frame has proved right
         self._decoded: list[Decoded] = []
+        self._rows: dict[int | None, Row] = {}  # by index, of the frames that are still to come
+        self._early: dict[int | None, EarlyTensor] = {}  # and of those in ``_decoded``
         self._skip_policy = SkipPolicy(job.state)
         self._is_rough = False
 
@@ -64,6 +69,8 @@ class GopTask:
         for plan in self.plans:
             if plan.resumes:
                 self._drain()
+            self._rows.update(plan.rows.items())
+            plan.rows.clear()  # A row keeps its batch's memory.
             for index in plan.sampled:
                 heapq.heappush(self._dropped, (index, "sampled"))
             for coded in plan.packets:
@@ -91,13 +98,28 @@ class GopTask:
         # A frame carries its packet's pts. Where frames are matched by counting, only clean keyframes are sure.
         is_sure = plan.gop.exact or info.entry is EntryPoint.CLEAN or coded.index == _HIDDEN
         coded.packet.pts, coded.packet.dts = coded.index if is_sure else None, None
-        frames = self._decoded
-        frames += self._decoder.feed(coded.packet, plan.gop.preamble)
-        held_s = frames[-1].started_s + frames[-1].work_s - frames[0].started_s if frames else 0
-        if frames and (state.timed or len(frames) >= _CHUNK or held_s > _CHUNK_S * self._decoder.threads):
+        self._take(self._decoder.feed(coded.packet, plan.gop.preamble))
+        if self._decoded and (state.timed or self._is_chunk_full()):
             self._match()
         if len(self._expected) > _MOST_HELD + self._decoder.threads:
             raise Doubt("frames do not come out")
+
+    def _take(self, frames: list[Decoded]) -> None:
+        """The books are kept later, for several frames at once: decoding pushes the interpreter out of the cache."""
+        for decoded in frames:
+            row, maker = self._rows.pop(decoded.token, None), self._worker.context.batcher.early
+            if row and maker and maker.is_paying and decoded.token is not None:
+                if early := maker.make(self._state, decoded.token, self._decoder.picture(decoded), row):
+                    self._early[decoded.token] = early
+                    decoded = Decoded(None, *decoded[1:])
+            self._decoded.append(decoded)
+
+    def _is_chunk_full(self) -> bool:
+        first, last, count = self._decoded[0], self._decoded[-1], len(self._decoded)
+        held_s = last.started_s + last.work_s - first.started_s
+        if early := self._early.get(last.token):
+            return count >= _CHUNK or held_s > _EARLY_CHUNK_S or count * early.nbytes > _EARLY_CHUNK_BYTES
+        return count >= _CHUNK or held_s > _CHUNK_S * self._decoder.threads
 
     def _change_decoder(self) -> None:
         """To or from one without deblocking, which only this task may use."""
@@ -115,7 +137,7 @@ class GopTask:
         return "budget" if clock_s - coded.time_s > min(dropping_s) else None, clock_s >= plan.next_key_s
 
     def _drain(self) -> None:
-        self._decoded += self._decoder.drain()
+        self._take(self._decoder.drain())
         self._match()
         if self._expected:
             raise Doubt("a frame is missing")
@@ -140,17 +162,26 @@ class GopTask:
     def _pass_on(self, coded: GopPacket, gop: Gop, decoded: Decoded) -> None:
         state, worker = self._state, self._worker
         state.decoders[self._decoder.name] += 1
+        early = self._early.pop(coded.index, None)
         if coded.wanted and state.shed_level and self._skip_policy.thins(coded.info):
             heapq.heappush(self._dropped, (coded.index, "degraded"))
         elif coded.wanted and not self._ledger.is_cancelled:
             self._next_index = coded.index + 1
             self._count_dropped(before=coded.index)
-            picture = self._decoder.picture(decoded)
-            if worker.is_too_large_to_keep(picture) and gop.exact and not coded.info.leading:
-                picture.decode_again = partial(self._redecoder.picture, gop, coded.index)
+            picture, work = self._picture_of(coded, gop, decoded, early), (decoded.started_s, decoded.work_s)
             worker.context.meter.read(state)
-            return worker.emit(state, coded.index, coded.time_s, picture, decoded.started_s, decoded.work_s)
+            due_s = worker.queue.due_s(coded.time_s)
+            return worker.emitter.emit(state, coded.index, coded.time_s, picture, *work, due_s=due_s, early=early)
         worker.emitter.skip(state, coded.index, decoded.started_s, decoded.work_s, None)
+
+    def _picture_of(self, coded: GopPacket, gop: Gop, decoded: Decoded, early: EarlyTensor | None) -> Picture:
+        decode_again = partial(self._redecoder.picture, gop, coded.index)
+        if early and (maker := self._worker.context.batcher.early):
+            return maker.without_planes(early, decode_again)
+        picture = self._decoder.picture(decoded)
+        if self._worker.is_too_large_to_keep(picture) and gop.exact and not coded.info.leading:
+            picture.decode_again = decode_again
+        return picture
 
     def _count_dropped(self, before: float) -> None:
         while self._dropped and self._dropped[0][0] < before:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from typing import Any
 
+from streampipe.batch.early import Row
 from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.container import Demuxer
 from streampipe.decode.decoder import Decoder
@@ -28,6 +29,7 @@ class GopPlan:
     resumes: bool = False  # Packets were left out before it, so the decoder starts afresh.
     wanted: int = 0
     sampled: list[int] = field(default_factory=list)  # the indices of the frames that ``fps`` passes over
+    rows: dict[int, Row] = field(default_factory=dict)  # by index, for the frames whose tensors are to be made early
     next_key_s: float = math.inf
     is_last: bool = True
 

@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 from collections import deque
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
+from streampipe.batch.early import Row
 from streampipe.decode.container import Demuxer
 from streampipe.decode.decoder import Decoder
 from streampipe.runtime.clock import Clock
@@ -113,7 +115,7 @@ class _PlannedReader:
             paced_among=context.paced_among(job.state),
             is_only_task=self._turn.is_last and self._is_first_task,
         )
-        self._splitting = strategy.why_not_split is None
+        self._splitting, self._has_one_thread = strategy.why_not_split is None, strategy.threads == 1
         job.video.note_keyframe(plan.gop.packets[0].packet, plan.gop.preamble)
         context.decoders.expect(job.template)
         self._task = GopTask(job, strategy, self._redecoder, self._next_index)
@@ -128,8 +130,20 @@ class _PlannedReader:
         sampled = []
         while self._sampled and self._sampled[0] < self._next_index:
             sampled.append(self._sampled.popleft())
-        self._task.plans.put(dataclasses.replace(plan, sampled=sampled), len(plan.packets))
+        self._task.plans.put(dataclasses.replace(plan, sampled=sampled, rows=self._rows_for(plan)), len(plan.packets))
         self._task_packets += len(plan.packets)
+
+    def _rows_for(self, plan: GopPlan) -> dict[int, Row]:
+        """None where only some frames are wanted: decoding is then all that counts, and doing it again is slow."""
+        job, maker = self._job, self._job.context.batcher.early
+        if maker is None or not maker.is_paying or job.state.timed:
+            return {}
+        wanted = sorted((coded for coded in plan.packets if coded.wanted), key=attrgetter("index"))
+        rows = {coded: maker.next_row() for coded in wanted}
+        is_dense = not plan.sampled and job.selection.wanted is None
+        if not (is_dense and plan.gop.exact and self._has_one_thread):
+            return {}
+        return {coded.index: row for coded, row in rows.items() if not coded.info.leading}
 
     def _end_task(self) -> None:
         if self._task:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 # Past this, a batch's frames keep their compressed data in place of their full-size pictures.
 _PICTURE_BYTES_PER_BATCH = 256 << 20
+_LEAST_AHEAD_BYTES = 24 << 20
 
 
 class Task(Protocol):
@@ -59,7 +60,10 @@ class DecodeWorker:
 
     def _put(self, items: list[Item]) -> None:
         reach = 1 if self.number is None else self.context.decoders.reach
-        self.queue.put(self.task_frames, items, self._read_ahead, self._most_frames * reach, READ_AHEAD_BYTES * reach)
+        most_bytes = READ_AHEAD_BYTES * reach
+        if early := items[-1].early:  # Tensors get the memory that their planes would have had.
+            most_bytes = min(most_bytes, max(self._most_frames * early.format.nbytes, _LEAST_AHEAD_BYTES))
+        self.queue.put(self.task_frames, items, self._read_ahead, self._most_frames * reach, most_bytes)
 
 
 class DecodePool:

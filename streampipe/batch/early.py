@@ -1,0 +1,93 @@
+"""Making a file's tensors on its decoding threads, while each frame's planes are still in the CPU's cache.
+
+The planes then go straight back to the decoder, which so keeps writing to the same warm memory. The reader knows which
+frames will come, and gives each a row of the batch that it is expected to land in. The batcher still decides: a frame
+that lands elsewhere has its row copied.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple
+
+from streampipe.errors import ConfigError
+from streampipe.options.tensor import SAMPLE_BYTES
+from streampipe.picture import DeferredPicture, Format, Picture
+from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
+from streampipe.runtime.clock import Clock
+from streampipe.runtime.state import Item, SourceState
+
+# What waits for the caller is then tensors, so they must not be much larger than the planes that they stand for.
+_MOST_GROWTH = 2
+_MOST_BATCH_BYTES = 64 << 20
+
+
+class ExpectedBatch:
+    """It gets its shape and its memory when its first frame is made."""
+
+    shape: Hashable = None
+    buffer: BatchBuffer
+
+
+class Row(NamedTuple):
+    batch: ExpectedBatch
+    slot: int
+
+
+class EarlyTensor(NamedTuple):
+    """One frame's, and what is left of its picture."""
+
+    batch: ExpectedBatch
+    slot: int
+    format: Format
+    nbytes: int
+    started_s: float
+    work_s: float
+
+
+class EarlyMaker:
+    """Once it stops paying, it gives up for the rest of the run, and frames wait as planes."""
+
+    def __init__(self, preprocessor: Preprocessor, batch_size: int, clock: Clock) -> None:
+        self.is_paying = True
+        self._preprocessor, self._batch_size, self._clock = preprocessor, batch_size, clock
+        self._last = Row(ExpectedBatch(), -1)
+        self._lock = threading.Lock()
+
+    def next_row(self) -> Row:
+        """For each frame, in the order of delivery."""
+        batch, slot = self._last
+        self._last = row = Row(batch, slot + 1) if slot + 1 < self._batch_size else Row(ExpectedBatch(), 0)
+        return row
+
+    def make(self, state: SourceState, index: int, picture: Picture, row: Row) -> EarlyTensor | None:
+        """None if the tensor is better made later."""
+        started_s, (batch, slot), item = self._clock.now(), row, Item(state, index, 0.0, 0.0, 0.0, picture)
+        try:
+            if not self._has_memory(batch, self._preprocessor.shape(item), picture.nbytes):
+                return None
+            batch.buffer.prepare(slot, item)()
+        except ConfigError:  # The frame filter will say so.
+            return None
+        nbytes = batch.buffer.nbytes // self._batch_size
+        return EarlyTensor(batch, slot, picture.format, nbytes, started_s, self._clock.now() - started_s)
+
+    def without_planes(self, tensor: EarlyTensor, decode_again: Callable[[], Picture]) -> Picture:
+        return DeferredPicture(tensor.format, partial(self._asked_for, decode_again), None)
+
+    def free_memory(self) -> None:
+        self._last = Row(ExpectedBatch(), -1)
+
+    def _has_memory(self, batch: ExpectedBatch, shape: Any, plane_bytes: int) -> bool:
+        with self._lock:
+            if shape and batch.shape is None:
+                nbytes = math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype]
+                if nbytes <= min(_MOST_GROWTH * plane_bytes, _MOST_BATCH_BYTES / self._batch_size):
+                    batch.buffer, batch.shape = self._preprocessor.new_buffer(shape, self._batch_size), shape
+        return shape is not None and shape == batch.shape
+
+    def _asked_for(self, decode_again: Callable[[], Picture]) -> Picture:
+        """An application that wants one full-size picture will want more."""
+        self.is_paying = False
+        return decode_again()
