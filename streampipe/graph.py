@@ -36,9 +36,9 @@ from streampipe.motion.gate import StillDropper, load_gate
 from streampipe.motion.luma import LumaMaker
 from streampipe.options.pipeline import Options
 from streampipe.options.redaction import shown_message
-from streampipe.preprocess.cpu import compile_planning
 from streampipe.preprocess.devices import make_preprocessor
 from streampipe.preprocess.gpu.loans import Loans, loans_on
+from streampipe.preprocess.startup import load_planning
 from streampipe.recording.recorder import ClipRecorder
 from streampipe.reporting.recorder import Recorder
 from streampipe.reporting.snapshot import snapshot
@@ -91,7 +91,7 @@ class Graph:
         self._preprocess_workers = math.ceil(cores * preprocessor.workers_per_core)
         if preprocessor.device.type == "cpu" and (has_photos or preprocessor.fitter.is_random):
             preprocessor.fitter.plans_singly = True
-            compile_planning(preprocessor.fitter.style.dtype)
+            load_planning()
         carries = options.detect_every != 1
         is_lazy = finder is not None and (carries or has_motion or bool(options.tiles))
         self._for_batches = for_batches = LazyPreprocessor(preprocessor) if is_lazy else preprocessor

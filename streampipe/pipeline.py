@@ -105,7 +105,10 @@ class Pipeline:
         """Import torch and load the kernels, which takes seconds. A mistake in the arguments does not wait for it."""
         with self._load_lock:
             if self._loaded is None:
-                from streampipe.graph import Graph
+                from streampipe.preprocess.startup import loading_kernel
+
+                with loading_kernel():
+                    from streampipe.graph import Graph
 
                 finder = None if self.options.model is None else self._load_model()
                 has_motion = self.options.records_motion or any(each.settings.motion for each in self._first_sources)

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from streampipe.batch.early import EarlyTensor
 from streampipe.budgets.policy import BudgetPolicy
 from streampipe.errors import SourceError
 from streampipe.picture import Picture
 from streampipe.runtime.state import Item, SourceState
+
+if TYPE_CHECKING:
+    from streampipe.batch.early import EarlyTensor
 
 # A filter sees each frame on its decoder's thread, before any preprocessing. It may replace ``item.picture``.
 # It returns the reason to drop the frame, or None to keep it, and raises SourceError if the source is at fault.
@@ -37,7 +40,7 @@ class Emitter:
         due_s: float | None = None,
         upstream_s: float = 0.0,
         captured_s: float | None = None,
-        early: EarlyTensor | None = None,
+        early: "EarlyTensor | None" = None,
     ) -> None:
         """``started_s`` and ``work_s`` say when decoding began and how long it took. The frame is held until ``flush``.
 

@@ -1,6 +1,5 @@
 """From PyAV's frames to pictures, without copying wherever the kernels can read the planes as they are."""
 
-import math
 import re
 from typing import Any, NamedTuple
 

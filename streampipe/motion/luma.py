@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from streampipe.options.style import Style
 from streampipe.picture import Color, Format
 from streampipe.preprocess.buffers import Preprocessor
-from streampipe.preprocess.cpu import Kernel, compile_kernel, kernel_for
+from streampipe.preprocess.cpu import Kernel, kernel_for
 from streampipe.preprocess.geometry import Region, place, window_of
 from streampipe.runtime.state import Item
 
@@ -63,7 +63,6 @@ class LumaMaker:
     def __init__(self, preprocessor: Preprocessor, *, for_all: bool, is_expected: bool) -> None:
         self._preprocessor, self._fitter, self._for_all = preprocessor, preprocessor.fitter, for_all
         if is_expected:
-            compile_kernel("uint8")
             preprocessor.get_ready_to_render(_GREY)
 
     def __call__(self, item: Item) -> None:

@@ -12,7 +12,7 @@ from streampipe.errors import ConfigError, SourceError
 from streampipe.options.style import Style
 from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
 from streampipe.picture import Format, Picture
-from streampipe.preprocess.cpu import Kernel, bind_once, compile_kernel, kernel_for
+from streampipe.preprocess.cpu import Kernel, bind_once, kernel_for
 from streampipe.preprocess.geometry import Placement, Region, place
 from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.pool import Pool
@@ -213,7 +213,6 @@ class CpuPreprocessor(Preprocessor):
     def __init__(self, fitter: Fitter, fallbacks: Fallbacks, *, pinned: bool) -> None:
         super().__init__(fitter, fallbacks)
         self.pinned, self.pool = pinned, Pool(pinned=pinned)
-        compile_kernel(fitter.style.dtype)
 
     def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:
         kernel_for(picture.format, placement, style)

@@ -13,12 +13,13 @@ from streampipe.preprocess.color import tone_map
 from streampipe.preprocess.geometry import Placement, place
 from streampipe.preprocess.kernel.convert import convert
 from streampipe.preprocess.kernel.parts import convert_parts
-from streampipe.preprocess.kernel.program import STORAGE, Program
+from streampipe.preprocess.kernel.program import KINDS, STORAGE, Program
 from streampipe.preprocess.kernel.simd import LANES
 from streampipe.preprocess.kernel.windows import lay_out
 from streampipe.preprocess.plan import Plan, make_plan, samplings, unflipped
 
-_NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
+_BYTES = np.dtype(np.uint8)
+NO_TONE_MAP = tone_map(Color())._replace(light=np.empty(0, np.float32))
 
 
 @lru_cache(maxsize=64)
@@ -52,10 +53,11 @@ class Kernel:
             transposed=plan.transposed,
             pitch=pitch,
             matrix=plan.matrix,
-            tone=plan.tone or _NO_TONE_MAP,
+            tone=plan.tone or NO_TONE_MAP,
             levels=plan.levels,
             grey=grey,
             padding=_padding(columns, tuple(grey.tolist()), plan.style.layout),
+            kind=KINDS[plan.style.dtype],
         )
 
     def bind(self, picture: Picture, out: NDArray[Any]) -> Callable[[], object]:
@@ -69,7 +71,7 @@ class Kernel:
 
     def _bound(self, memory: tuple[int, ...], out: NDArray[Any]) -> Callable[[], None]:
         target = out if self.plan.style.layout == "chw" else out.reshape(1, len(out), -1)
-        return partial(convert, (memory * 3)[:6], self._program, target)
+        return partial(convert, (memory * 3)[:6], self._program, target.view(_BYTES))
 
     def _run_on_copy(self, picture: Picture, out: NDArray[Any]) -> None:
         copy = self._readable_copy(picture)
@@ -89,7 +91,7 @@ class Kernel:
         spans = np.array([(rows.span, columns.span) for rows, columns in placements])
         target = out if self.plan.style.layout == "chw" else out.reshape(len(out), 1, out.shape[1], -1)
         memory, sampling = picture.memory() or (), samplings(self.plan.format, self.plan.style)
-        convert_parts((memory * 3)[:6], self._program, sampling, self._stored, spans, target)
+        convert_parts((memory * 3)[:6], self._program, sampling, self._stored, spans, target.view(_BYTES))
 
 
 @lru_cache(maxsize=256)
@@ -117,7 +119,8 @@ def bind_once(picture: Picture, placement: Placement, style: Style, out: NDArray
     sampled = (of_columns, of_rows) if transposed else (of_rows, of_columns)
     like = _program_like(form.color, form.plane_components, transposed, placement.size, style)
     target = out[None] if style.layout == "chw" else out.reshape(1, 1, len(out), -1)
-    return partial(convert_parts, (memory * 3)[:6], like, sampled, stored, np.array([(down, across)]), target)
+    spans = np.array([(down, across)])
+    return partial(convert_parts, (memory * 3)[:6], like, sampled, stored, spans, target.view(_BYTES))
 
 
 def render(picture: Picture, placement: Placement | None = None, style: Style | None = None) -> NDArray[Any]:
@@ -127,15 +130,3 @@ def render(picture: Picture, placement: Placement | None = None, style: Style | 
     out = np.empty(kernel.plan.shape, STORAGE[kernel.plan.style.dtype])
     kernel.bind(picture, out)()
     return out
-
-
-def compile_kernel(dtype: str) -> None:
-    """Compile the kernel for one output type, or load it from disk. It serves every input format."""
-    render(Picture((np.zeros((2, 2, 3), np.uint8),), Format(2, 2)), style=Style(dtype=dtype))
-
-
-def compile_planning(dtype: str) -> None:
-    """The same for ``bind_once``."""
-    form, style = Format(2, 4 * LANES), Style(dtype=dtype)
-    picture, out = Picture((np.zeros(form.shapes[0], np.uint8),), form), np.empty((2, 2, 3), STORAGE[dtype])
-    bind_once(picture, place(form.size, (2, 2), "stretch"), style, out)()

@@ -8,6 +8,7 @@ from streampipe.options.tensor import TensorOptions
 from streampipe.preprocess.buffers import CpuPreprocessor, Fitter, Preprocessor
 from streampipe.preprocess.gpu.preprocessor import DevicePreprocessor
 from streampipe.preprocess.gpu.self_check import why_not_pinned
+from streampipe.preprocess.startup import load_kernel
 from streampipe.runtime.fallbacks import Fallbacks, cause_of
 
 
@@ -58,6 +59,7 @@ def _pins(options: TensorOptions, device: torch.device, fallbacks: Fallbacks) ->
 def make_preprocessor(options: TensorOptions, meter: Meter | None) -> Preprocessor:
     fallbacks = Fallbacks()
     device = resolve_device(options.device, fallbacks)
+    load_kernel()
     pinned = _pins(options, device, fallbacks)
 
     def fused(fitter: Fitter) -> Preprocessor:

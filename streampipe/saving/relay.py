@@ -7,7 +7,6 @@ process can be killed. Addresses go to it through a pipe, so no password is on a
 import contextlib
 import io
 import math
-import os
 import pickle
 import subprocess
 import sys
@@ -19,6 +18,7 @@ import av
 
 from streampipe.decode.causes import describe
 from streampipe.decode.container import new_packet
+from streampipe.runtime.helpers import start_helper
 from streampipe.runtime.threads import THREAD_PREFIX
 from streampipe.saving.muxing import TICK
 
@@ -36,14 +36,7 @@ class Relay:
     def __init__(self) -> None:
         self.patience_s = _PATIENCE_S
         self._asked_s = math.inf
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-            start_new_session=True,  # out of reach of the terminal's Ctrl-C
-        )
+        self._process = start_helper(__name__, subprocess.PIPE)
         self._is_closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name=THREAD_PREFIX + "relay", daemon=True)
         self._watcher.start()

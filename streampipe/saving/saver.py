@@ -9,7 +9,6 @@ from streampipe.budgets.policy import BudgetPolicy
 from streampipe.errors import BudgetExceeded, ConfigError
 from streampipe.options.outputs import Folder
 from streampipe.options.pipeline import Options
-from streampipe.preprocess.cpu import compile_kernel
 from streampipe.runtime.channel import Aborted, Channel
 from streampipe.runtime.locks import new_lock
 from streampipe.runtime.state import SourceState
@@ -57,8 +56,6 @@ class Saver:
         context = SinkContext(options.grid, quota, policy.meter, self._known_states)
         self.sinks = [make_sink(output, context) for output in options.output]
         self._queues: dict[Sink, Channel[_SaveRequest | None]] = {sink: Channel(1) for sink in self.sinks}
-        if self.sinks:
-            compile_kernel("uint8")
 
     @property
     def depth(self) -> int:

@@ -9,7 +9,6 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from streampipe.errors import ConfigError, OutputError
-from streampipe.preprocess.cpu import compile_kernel
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.threads import USER_CODE_PATIENCE_S, ThreadGroup
 from streampipe.serving.figures import MARK_EVERY_S, Figures
@@ -75,7 +74,6 @@ class Server:
         )
         self.url = f"http://{shown}:{port}/" + (f"?token={quote(self._token)}" if self._token and not token else "")
 
-        compile_kernel("uint8")
         app = Starlette(routes=[Route(path, self._guarded(view)) for path, view in self._views.by_path().items()])
         quiet: dict[str, Any] = {
             "log_config": None,

@@ -15,7 +15,7 @@ from streampipe.options.pipeline import Options
 from streampipe.options.style import Style
 from streampipe.picture import DeferredPicture, Picture
 from streampipe.preprocess.buffers import Fitter
-from streampipe.preprocess.cpu import compile_kernel, render
+from streampipe.preprocess.cpu import render
 from streampipe.runtime.events import log
 from streampipe.runtime.state import Item, SourceState
 from streampipe.sources.base import ResolvedSource
@@ -40,7 +40,6 @@ class Cache:
         self._options, self._fitter = options, fitter
         self._folder = CacheFolder(folder, options.cache_gb * 1e9)
         self._filling: dict[SourceState, _Filling] = {}
-        compile_kernel("uint8")
 
     def read(self, source: ResolvedSource, turn: Turn) -> None:
         """Read a source from its pack. If it has none, decode it, and ``keep`` makes one."""

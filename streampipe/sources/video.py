@@ -136,13 +136,13 @@ class VideoSource(ResolvedSource):
         Camera(context, self, state).start()
 
     def read(self, turn: Turn) -> None:
-        from streampipe.sources.camera.connection import Camera
-
         if not isinstance(self.location, Path):
             turn.context.supervisor.workers.set_patience(NETWORK_PATIENCE_S)
         network = turn.context.supervisor.watch(self.new_network(turn.context.options))
         opened = self.open_video_or_image(network)
         if not isinstance(opened, ImageSource) and self.is_live(opened, turn.context.clock):
+            from streampipe.sources.camera.connection import Camera
+
             Camera(turn.context, self, turn.state).start((opened, network))
         else:
             self.read_opened(opened, turn)

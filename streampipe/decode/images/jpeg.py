@@ -1,6 +1,5 @@
 """JPEG: as YUV planes by FFmpeg. OpenCV decodes the rare kinds, and those that are wanted small."""
 
-import math
 import threading
 from collections.abc import Callable
 from typing import Any

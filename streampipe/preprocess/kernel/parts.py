@@ -32,6 +32,7 @@ def convert_parts(
             like.levels,
             like.grey,
             like.padding,
+            like.kind,
         )
         convert(planes, program, out[i])
 

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streampipe.preprocess.color import ToneMap
-from streampipe.preprocess.kernel import jit
+from streampipe.preprocess.kernel import jit, simd
 from streampipe.preprocess.kernel.taps import Taps
 
 Array = np.ndarray[Any, Any]
 Memory = tuple[int, int, int, int, int, int]  # the address and the bytes per row of up to three planes
 F32 = np.float32
 
-# The array types that carry each tensor type; see ``simd.put``.
+# The array type that carries each type of tensor, as NumPy has no bfloat16; and what the kernel calls it.
 STORAGE = {"float32": np.float32, "uint8": np.uint8, "float16": np.uint16, "bfloat16": np.int16}
+KINDS = {"float32": simd.FLOAT32, "uint8": simd.UINT8, "float16": simd.FLOAT16, "bfloat16": simd.BFLOAT16}
 
 # The columns of ``Program.components``. Samples START to STOP of a row are what the horizontal filter reads,
 # as 16-bit numbers that are GAIN times the stored ones. A WOVEN one stands for all four components of a pixel.
@@ -35,6 +36,19 @@ class Program(NamedTuple):
     levels: Array  # per channel: scale, shift
     grey: Array  # per channel: the padding's value
     padding: Array  # a row of it for each plane of the tensor
+    kind: int  # from ``KINDS``
+
+
+class Target(NamedTuple):
+    """The tensor that is being written: (C, H, W), or (1, H, W * C) for channels last."""
+
+    address: int
+    planes: int
+    rows: int
+    length: int
+    kind: int
+    item_bytes: int
+    spare: int  # the address of room for four vectors
 
 
 @jit.inline

@@ -19,6 +19,7 @@ from streampipe.preprocess.kernel.program import (
     Array,
     Memory,
     Program,
+    Target,
     address_of,
     row_of,
 )
@@ -26,7 +27,7 @@ from streampipe.preprocess.kernel.simd import LANES, Lanes, load, put, splat, st
 
 # The upper row, the bytes to the lower, a row to fetch, the filter's table, the lower row's share, and 1 / GAIN.
 Rows = tuple[int, int, int, int, float, float]
-Pad = tuple[Array, int, float]  # the tensor, where a row of padding begins in it (or -1), and its value
+Pad = tuple[int, int, int, float]  # the address of a row of padding (or 0), its kind, its bytes an item, and its value
 _ROUND_BYTES = simd.ROUND.itemsize
 
 
@@ -72,7 +73,7 @@ def _blend_rows(target: int, rows: tuple[int, int, int], weights: Array, compone
 
 @jit.inline
 def _filter(line: int, length: int, rows: Rows, rounds: Any, row_count: Any, pad: Pad) -> None:
-    (upper, stride, later, table, share, unit), (out, position, grey) = rows, pad
+    (upper, stride, later, table, share, unit), (bar, kind, item_bytes, grey) = rows, pad
     high, low = splat((1 - share) * unit / simd.WEIGHT_ONE), splat(share * unit / simd.WEIGHT_ONE)
     for x in range(0, length, LANES):
         total = splat(simd.SAMPLE_BIAS * unit)
@@ -82,8 +83,8 @@ def _filter(line: int, length: int, rows: Rows, rounds: Any, row_count: Any, pad
                 total = total + low * simd.weigh_pairs(upper + stride, table, later + stride)
             table += _ROUND_BYTES
         store(line + 4 * x, total)
-        if position >= 0:
-            put(out, position + x, (splat(grey),))
+        if bar:
+            put(bar + x * item_bytes, kind, (splat(grey),))
 
 
 @jit.step
@@ -111,7 +112,7 @@ def _unweave(source: int, length: int, target: int, pitch: int) -> None:
 
 
 @jit.inline
-def resize_line(planes: Memory, program: Program, y: int, lines: Array, blended: Array, out: Array, bar: int) -> None:
+def resize_line(planes: Memory, program: Program, y: int, lines: Array, blended: Array, out: Target, bar: int) -> None:
     """Fill ``lines`` with line ``y`` of each component. Row ``bar`` of the tensor, if any, is padded on the way."""
     components, last = program.components, len(program.rows[0].first) - 1
     for k in range(len(components)):
@@ -128,9 +129,10 @@ def resize_line(planes: Memory, program: Program, y: int, lines: Array, blended:
             share = F32(0)
         table = address_of(program.rounds) + component[FIRST_ROUND]
         rows = upper, stride, later, table, share, F32(1) / F32(component[GAIN])
-        position = (k * out.shape[1] + bar) * out.shape[2] if bar >= 0 and k < len(out) else -1
+        bar_at = out.address + (k * out.rows + bar) * out.length * out.item_bytes if bar >= 0 and k < out.planes else 0
         length = program.content[2] if program.transposed else program.content[3]
         line, count = (row_of(lines, np.intp(4)), 4 * length) if component[WOVEN] else (row_of(lines, k), length)
-        _resize(line, count, rows, component[ROUNDS], (out, position, program.grey[min(k, len(out) - 1)]))
+        pad = bar_at, out.kind, out.item_bytes, program.grey[min(k, out.planes - 1)]
+        _resize(line, count, rows, component[ROUNDS], pad)
         if component[WOVEN]:
             _unweave(line, length, address_of(lines), lines.strides[0])

@@ -25,6 +25,7 @@ ROUND: Any = np.dtype([("shuffle", "u1", 4 * LANES), ("weights", "i2", 2 * LANES
 WINDOW_BYTES = 16
 WEIGHT_ONE = 2**14
 SAMPLE_BIAS = 2**15
+FLOAT32, FLOAT16, BFLOAT16, UINT8 = range(4)  # the kinds of tensor
 
 _BYTE, _INT, _FLOAT = ir.IntType(8), ir.IntType(32), ir.FloatType()
 _FLOATS, _INTS, _SHORTS = (ir.VectorType(kind, LANES) for kind in (_FLOAT, _INT, ir.IntType(16)))
@@ -129,12 +130,6 @@ def _fetch(builder: Any, address: Any) -> None:
     """Start bringing a cache line in. The address need not be valid."""
     target = builder.inttoptr(address, _BYTE.as_pointer())
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), target, _INT(0), _INT(2), _INT(1))
-
-
-@intrinsic
-def item_bytes(_context: Any, array: Any) -> Any:
-    """As a constant, which ``array.itemsize`` is not."""
-    return _ADDRESS(array), lambda context, *_: context.get_constant(_ADDRESS, array.dtype.bitwidth // 8)
 
 
 prefetch = _operation(types.void, _ADDRESS)(_fetch)
@@ -269,64 +264,69 @@ def _round_off(builder: Any, floats: Any, places: int) -> Any:
     return builder.lshr(builder.add(builder.add(bits, odd), _INTS(2 ** (places - 1) - 1)), _INTS(places))
 
 
-def _narrowed(context: Any, builder: Any, floats: Any, dtype: Any) -> Any:
-    """numba has no 16-bit floats: uint16 stands for float16, and int16 for bfloat16."""
-    if dtype == types.float32:
+def _narrowed(context: Any, builder: Any, floats: Any, kind: int) -> Any:
+    if kind == FLOAT32:
         return floats
-    if dtype == types.uint16 and _has(context, "f16c"):
+    if kind == FLOAT16 and _has(context, "f16c"):
         return builder.bitcast(builder.fptrunc(floats, ir.VectorType(ir.HalfType(), LANES)), _SHORTS)
-    if dtype == types.uint8:
-        bits = builder.fptosi(builder.fadd(floats, _FLOATS(0.5)), _INTS)
-    elif dtype == types.int16:
+    if kind == UINT8:
+        return builder.trunc(builder.fptosi(builder.fadd(floats, _FLOATS(0.5)), _INTS), ir.VectorType(_BYTE, LANES))
+    if kind == BFLOAT16:
         bits = _round_off(builder, floats, 16)
     else:  # Scaling moves the exponent to float16's bias. LLVM's own conversion does not link on every processor.
         bits = _round_off(builder, builder.fmul(floats, _FLOATS(2.0**-112)), 13)
         bits = builder.or_(bits, builder.and_(builder.lshr(bits, _INTS(3)), _INTS(0x8000)))
-    return builder.trunc(bits, ir.VectorType(ir.IntType(dtype.bitwidth), LANES))
+    return builder.trunc(bits, _SHORTS)
 
 
-def _outgoing(context: Any, builder: Any, signature: Any, values: Any) -> tuple[Any, Any]:
-    """Where a ``put`` writes, and what: a lane of each vector in turn, in the array's type."""
-    out, (array, position, vectors) = signature.args[0], values[:3]
-    parts = [_narrowed(context, builder, each, out.dtype) for each in cgutils.unpack_tuple(builder, vectors)]
+def _woven(context: Any, builder: Any, vectors: Any, kind: int) -> Any:
+    """A lane of each vector in turn, in the tensor's type."""
+    parts = [_narrowed(context, builder, each, kind) for each in cgutils.unpack_tuple(builder, vectors)]
     order = [k * LANES + lane for lane in range(LANES) for k in range(len(parts))]
     a, b, c, d = (parts * 4)[:4]
-    value = _part(builder, _joined(builder, _joined(builder, a, b), _joined(builder, c, d)), order)
-    return builder.gep(context.make_array(out)(context, builder, array).data, [position]), value
+    return _part(builder, _joined(builder, _joined(builder, a, b), _joined(builder, c, d)), order)
 
 
-@intrinsic
-def put(_context: Any, out: Any, position: Any, vectors: Any) -> Any:
-    """Write up to four vectors, interleaved, to the flattened array ``out``.
-
-    Whole cache lines go past the cache: a tensor would push the decoder's reference frames out of it.
-    """
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        start, value = _outgoing(context, builder, signature, values)
-        target = builder.bitcast(start, value.type.as_pointer())
-        if out.dtype != types.float32:
+def _stream(builder: Any, address: Any, value: Any) -> None:
+    """Whole cache lines go past the cache: a tensor would push the decoder's reference frames out of it."""
+    target = builder.inttoptr(address, value.type.as_pointer())
+    is_aligned = cgutils.is_null(builder, builder.urem(address, address.type(CACHE_LINE)))
+    with builder.if_else(is_aligned, likely=True) as (aligned, other):
+        with aligned:
+            streamed = builder.store(value, target, align=CACHE_LINE)
+            streamed.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
+        with other:
             builder.store(value, target, align=1)
-            return
-        address = builder.ptrtoint(start, values[1].type)
-        is_aligned = cgutils.is_null(builder, builder.urem(address, address.type(CACHE_LINE)))
-        with builder.if_else(is_aligned, likely=True) as (aligned, other):
-            with aligned:
-                streamed = builder.store(value, target, align=CACHE_LINE)
-                streamed.set_metadata("nontemporal", builder.module.add_metadata([_INT(1)]))
-            with other:
-                builder.store(value, target, align=1)
-
-    return types.void(out, _ADDRESS, vectors), build
 
 
 @intrinsic
-def put_first(_context: Any, out: Any, position: Any, vectors: Any, count: Any) -> Any:
-    """As ``put``, for the first ``count`` lanes. Keep it out of loops: its call costs them their registers."""
+def put(_context: Any, address: Any, kind: Any, vectors: Any) -> Any:
+    """Write up to four vectors, interleaved. Choosing their type as it runs lets one compiled kernel serve all."""
 
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        start, value = _outgoing(context, builder, signature, values)
-        lane_bytes = len(vectors) * out.dtype.bitwidth // 8
-        cgutils.raw_memcpy(builder, start, cgutils.alloca_once_value(builder, value), values[3], lane_bytes)
+    def build(context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        address, kind, vectors = values
+        done = builder.append_basic_block()
+        switch = builder.switch(kind, done)
+        for each in FLOAT32, FLOAT16, BFLOAT16, UINT8:
+            switch.add_case(each, block := builder.append_basic_block())
+            builder.position_at_end(block)
+            value = _woven(context, builder, vectors, each)
+            if each == FLOAT32:
+                _stream(builder, address, value)
+            else:
+                builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=1)
+            builder.branch(done)
+        builder.position_at_end(done)
 
-    return types.void(out, _ADDRESS, vectors, _ADDRESS), build
+    return types.void(_ADDRESS, _ADDRESS, vectors), build
+
+
+@intrinsic
+def copy_bytes(_context: Any, target: Any, source: Any, count: Any) -> Any:
+    """Keep it out of loops: its call costs them their registers."""
+
+    def build(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        target, source = (builder.inttoptr(address, _BYTE.as_pointer()) for address in values[:2])
+        cgutils.raw_memcpy(builder, target, source, values[2], 1)
+
+    return types.void(_ADDRESS, _ADDRESS, _ADDRESS), build

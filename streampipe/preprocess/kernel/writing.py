@@ -6,25 +6,31 @@ import numpy as np
 
 from streampipe.preprocess.kernel import jit, simd
 from streampipe.preprocess.kernel.mixing import ChannelMix, value_at
-from streampipe.preprocess.kernel.program import Array, Program, address_of, row_of
-from streampipe.preprocess.kernel.simd import CACHE_LINE, LANES, load, put, put_first, splat, store
+from streampipe.preprocess.kernel.program import Array, Program, Target, address_of, row_of
+from streampipe.preprocess.kernel.simd import CACHE_LINE, LANES, Lanes, load, put, splat, store
 
 
 @jit.inline
-def _whole_lines(out: Array, position: int, length: int) -> tuple[Any, Any]:
-    """The part of a row that whole, aligned vectors cover."""
-    start = min(-(address_of(out) // simd.item_bytes(out) + position) % LANES, length)
+def _whole_lines(out: Target, position: int, length: int) -> tuple[Any, Any]:
+    """The part of a row that whole vectors cover. Floats' vectors begin on a cache line."""
+    start = min(-(out.address // 4 + position) % LANES, length) if out.kind == simd.FLOAT32 else 0
     return start, length - (length - start) % LANES
 
 
 @jit.step
-def write_channel(out: Array, position: int, length: int, channel: ChannelMix) -> None:
-    start, stop = _whole_lines(out, position, length)
+def _put_first(out: Target, position: int, count: int, vector: Lanes) -> None:
+    put(out.spare, out.kind, (vector,))
+    simd.copy_bytes(out.address + position * out.item_bytes, out.spare, count * out.item_bytes)
+
+
+@jit.step
+def write_channel(out: Target, position: int, length: int, channel: ChannelMix) -> None:
+    (start, stop), row = _whole_lines(out, position, length), out.address + position * out.item_bytes
     for x in range(start, stop, LANES):
-        put(out, position + x, (value_at(channel, x),))
+        put(row + x * out.item_bytes, out.kind, (value_at(channel, x),))
     if start or stop < length:
-        put_first(out, position, (value_at(channel, np.intp(0)),), start)
-        put_first(out, position + stop, (value_at(channel, stop),), length - stop)
+        _put_first(out, position, start, value_at(channel, np.intp(0)))
+        _put_first(out, position + stop, length - stop, value_at(channel, stop))
 
 
 @jit.step
@@ -34,34 +40,36 @@ def stage_channel(target: int, length: int, channel: ChannelMix) -> None:
 
 
 @jit.step
-def copy_row(out: Array, position: int, length: int, source: int) -> None:
-    start, stop = _whole_lines(out, position, length)
+def copy_row(out: Target, position: int, length: int, source: int) -> None:
+    (start, stop), row = _whole_lines(out, position, length), out.address + position * out.item_bytes
     for x in range(start, stop, LANES):
-        put(out, position + x, (load(source + 4 * x),))
+        put(row + x * out.item_bytes, out.kind, (load(source + 4 * x),))
     if start or stop < length:
-        put_first(out, position, (load(source),), start)
-        put_first(out, position + stop, (load(source + 4 * stop),), length - stop)
+        _put_first(out, position, start, load(source))
+        _put_first(out, position + stop, length - stop, load(source + 4 * stop))
 
 
 @jit.inline
-def _weave(out: Array, position: int, length: int, rows: Any) -> None:
-    stop = length - length % LANES
-    for x in range(0, stop, LANES):
-        put(out, position + x * len(rows), simd.load_each(rows, 4 * x))
+def _weave(out: Target, position: int, length: int, rows: Any) -> None:
+    """A last vector that is not whole goes by way of the spare room."""
+    row, pixel_bytes = out.address + position * out.item_bytes, len(rows) * out.item_bytes
+    stop = length // LANES * LANES
+    for x in range(0, length, LANES):
+        put(row + x * pixel_bytes if x < stop else out.spare, out.kind, simd.load_each(rows, 4 * x))
     if stop < length:
-        put_first(out, position + stop * len(rows), simd.load_each(rows, 4 * stop), length - stop)
+        simd.copy_bytes(row + stop * pixel_bytes, out.spare, (length - stop) * pixel_bytes)
 
 
 @jit.step
-def write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, right: int, grey: Array) -> None:
+def write_staged(out: Target, y: int, span: tuple[int, int], staged: Array, right: int, grey: Array) -> None:
     """Write columns ``span`` of row ``y`` from a full row of each channel, whose left padding is in place."""
     (start, stop), channels, pitch = span, len(staged), staged.strides[0]
     for k in range(channels):  # The last vector of content ran over into the right padding.
         store(row_of(staged, k) + 4 * right, splat(grey[k]))
-    a, position = address_of(staged) + 4 * start, y * out.shape[2] + start * channels
-    if len(out) == channels:
+    a, position = address_of(staged) + 4 * start, y * out.length + start * channels
+    if out.planes == channels:
         for k in range(channels):
-            copy_row(out, (k * out.shape[1] + y) * out.shape[2] + start, stop - start, a + k * pitch)
+            copy_row(out, (k * out.rows + y) * out.length + start, stop - start, a + k * pitch)
     elif channels == 2:
         _weave(out, position, stop - start, (a, a + pitch))
     elif channels == 3:
@@ -71,7 +79,7 @@ def write_staged(out: Array, y: int, span: tuple[int, int], staged: Array, right
 
 
 @jit.step
-def write_band(out: Array, band: Array, first: int, count: int, staged: Array, program: Program) -> None:
+def write_band(out: Target, band: Array, first: int, count: int, staged: Array, program: Program) -> None:
     """Turn ``count`` lines, from line ``first`` on, into columns of the tensor."""
     top, left, height, width = program.content
     span = left + first if first else 0, left + first + count if first + count < width else program.columns

@@ -16,7 +16,7 @@ from streampipe.options.style import Style
 from streampipe.options.tensor import check_batch_bytes
 from streampipe.picture import Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
-from streampipe.preprocess.cpu import Kernel, compile_kernel
+from streampipe.preprocess.cpu import Kernel
 from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.pool import Pool
 from streampipe.preprocess.stacks import Stacks
@@ -88,7 +88,6 @@ class TransformPreprocessor(Preprocessor):
         rest = fitter.steps[fitter.usual.count :]
         if rest:
             self.workers_per_core, self.chunk, self.serial = 1, 1, not all(map(_is_pure, rest))
-            compile_kernel(fitter.style.dtype)
         else:
             self.stages, self.takes_gpu_frames = fused.stages, fused.takes_gpu_frames
         if fitter.seed is None and meter and (rest or fitter.is_random):

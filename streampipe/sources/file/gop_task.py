@@ -107,12 +107,15 @@ class GopTask:
     def _take(self, frames: list[Decoded]) -> None:
         """The books are kept later, for several frames at once: decoding pushes the interpreter out of the cache."""
         for decoded in frames:
-            row, maker = self._rows.pop(decoded.token, None), self._worker.context.batcher.early
-            if row and maker and maker.is_paying and decoded.token is not None:
-                if early := maker.make(self._state, decoded.token, self._decoder.picture(decoded), row):
-                    self._early[decoded.token] = early
-                    decoded = Decoded(None, *decoded[1:])
+            if decoded.token in self._rows and (early := self._make_early(decoded)):
+                self._early[decoded.token] = early
+                decoded = Decoded(None, *decoded[1:])  # Its planes go back to the decoder.
             self._decoded.append(decoded)
+
+    def _make_early(self, decoded: Decoded) -> EarlyTensor | None:
+        row, maker = self._rows.pop(decoded.token), self._worker.context.batcher.early
+        assert maker is not None and decoded.token is not None
+        return maker.make(self._state, decoded.token, self._decoder.picture(decoded), row) if maker.is_paying else None
 
     def _is_chunk_full(self) -> bool:
         first, last, count = self._decoded[0], self._decoded[-1], len(self._decoded)

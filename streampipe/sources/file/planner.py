@@ -5,9 +5,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from streampipe.batch.early import Row
 from streampipe.decode.bitstream import EntryPoint
 from streampipe.decode.container import Demuxer
 from streampipe.decode.decoder import Decoder
@@ -16,6 +15,9 @@ from streampipe.sources.file.gops import Gop, GopPacket, read_gops
 from streampipe.sources.file.numbering import Choice, FrameCounter, Selection, read_ahead
 from streampipe.sources.file.safety import Doubt, check_gop
 from streampipe.sources.file.truncation import check_end
+
+if TYPE_CHECKING:
+    from streampipe.batch.early import Row
 
 _REORDER_MARGIN = 4  # on top of the declared depth, which FFmpeg may only have guessed
 
@@ -29,7 +31,7 @@ class GopPlan:
     resumes: bool = False  # Packets were left out before it, so the decoder starts afresh.
     wanted: int = 0
     sampled: list[int] = field(default_factory=list)  # the indices of the frames that ``fps`` passes over
-    rows: dict[int, Row] = field(default_factory=dict)  # by index, for the frames whose tensors are to be made early
+    rows: "dict[int, Row]" = field(default_factory=dict)  # by index, for the frames whose tensors are to be made early
     next_key_s: float = math.inf
     is_last: bool = True
 
