@@ -9,6 +9,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from streampipe.runtime.cores import usable_cores
 from tests.support import missing, needs_module, needs_program, our_threads
 from tools.cameras import CameraServer, wait_until
 from tools.clips import write_clip
@@ -19,6 +20,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a camera in real time, which leaves a core free."""
+    return min(usable_cores() + 1, 8)
 
 
 def pytest_collection_modifyitems(items):

@@ -106,7 +106,7 @@ def lines_in(path):
 
 
 def luma(frame):
-    return frame.picture.planes[0][:, :, 0]
+    return frame.picture.whole().planes[0][:, :, 0]
 
 
 def error(ours, theirs):

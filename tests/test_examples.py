@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import urllib.request
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import streampipe
 from streampipe.options.config_file import read_config
 from tests.inference.support import picture_with
 from tests.support import ROOT, SAMPLE, needs_module
+from tools.cameras import free_port
 from tools.clips import number_in, write_clip
 from tools.yolo import exported, random_yolo
 
@@ -126,9 +128,29 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RELEASED_PAGES = sorted((ROOT / "tests/released/manual").glob("*.md"))
 
 
+def test_the_readmes_job_on_two_cameras(server, camera_clip, tmp_path):
+    needs_module("ultralytics", "onnx", "onnxruntime", "starlette")
+    exported(random_yolo("yolo11n", SAMPLE, tmp_path / "best.pt"), "yolo11n.onnx")
+    (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    for name in "door", "yard":
+        server.publish(name, camera_clip)
+        code = code.replace(f"rtsp://{name}.example/stream", server.url(name))
+    assert ".example" not in code
+    program = [sys.executable, "-u", "-c", code.replace("8000", str(port := free_port()))]
+    with subprocess.Popen(program, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as job:
+        try:
+            unseen = {"door", "yard"}
+            while unseen:
+                unseen.discard(next(job.stdout).partition(" ")[0])
+            with urllib.request.urlopen(f"http://localhost:{port}/health") as answer:
+                assert json.load(answer)["connected"] == {"door": True, "yard": True}
+        finally:
+            job.kill()
+
+
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES + RELEASED_PAGES if "```python" in page.read_text()],
+    [page for page in PAGES[1:] + RELEASED_PAGES if "```python" in page.read_text()],
     ids=lambda page: str(page.relative_to(ROOT)),
 )
 def test_the_manuals_python_runs(page, tmp_path):

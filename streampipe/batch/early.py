@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from streampipe.errors import ConfigError
 from streampipe.options.tensor import SAMPLE_BYTES
 from streampipe.picture import DeferredPicture, Format, Picture
-from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
+from streampipe.preprocess.buffers import BatchBuffer, CpuPreprocessor
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.state import Item, SourceState
 
@@ -49,7 +49,7 @@ class EarlyTensor(NamedTuple):
 class EarlyMaker:
     """Once it stops paying, it gives up for the rest of the run, and frames wait as planes."""
 
-    def __init__(self, preprocessor: Preprocessor, batch_size: int, clock: Clock) -> None:
+    def __init__(self, preprocessor: CpuPreprocessor, batch_size: int, clock: Clock) -> None:
         self.is_paying = True
         self._preprocessor, self._batch_size, self._clock = preprocessor, batch_size, clock
         self._last = Row(ExpectedBatch(), -1)
@@ -81,11 +81,11 @@ class EarlyMaker:
 
     def _has_memory(self, batch: ExpectedBatch, shape: Any, plane_bytes: int) -> bool:
         with self._lock:
-            if shape and batch.shape is None:
+            if batch.shape is None:
                 nbytes = math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype]
                 if nbytes <= min(_MOST_GROWTH * plane_bytes, _MOST_BATCH_BYTES / self._batch_size):
                     batch.buffer, batch.shape = self._preprocessor.new_buffer(shape, self._batch_size), shape
-        return shape is not None and shape == batch.shape
+        return shape == batch.shape
 
     def _asked_for(self, decode_again: Callable[[], Picture]) -> Picture:
         """An application that wants one full-size picture will want more."""

@@ -5,7 +5,8 @@ import torch
 from streampipe.budgets.meter import Meter
 from streampipe.errors import ConfigError
 from streampipe.options.tensor import TensorOptions
-from streampipe.preprocess.buffers import CpuPreprocessor, Fitter, Preprocessor
+from streampipe.preprocess.buffers import CpuPreprocessor, Preprocessor
+from streampipe.preprocess.fitting import Fitter
 from streampipe.preprocess.gpu.preprocessor import DevicePreprocessor
 from streampipe.preprocess.gpu.self_check import why_not_pinned
 from streampipe.preprocess.startup import load_kernel

@@ -14,8 +14,8 @@ from streampipe.options.definition import Tag, definitions
 from streampipe.options.pipeline import Options
 from streampipe.options.style import Style
 from streampipe.picture import DeferredPicture, Picture
-from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.cpu import render
+from streampipe.preprocess.fitting import Fitter
 from streampipe.runtime.events import log
 from streampipe.runtime.state import Item, SourceState
 from streampipe.sources.base import ResolvedSource

@@ -14,6 +14,7 @@ from streampipe.options.pipeline import Options, for_dataset
 from streampipe.options.signatures import documented
 from streampipe.options.source import Sources
 from streampipe.pipeline import Pipeline
+from streampipe.preprocess.startup import load_kernel
 from streampipe.sources.base import ResolvedSource
 from streampipe.sources.images import ImageSource
 from streampipe.sources.packs import PackSource
@@ -79,6 +80,7 @@ class FrameDataset(torch.utils.data.IterableDataset[Sample]):
             self._given = whole(0, size - 1)("rank", rank), size
         self._world = _world()
         self._epoch = self._epoch_set = 0
+        load_kernel()  # Here, or each worker would in each epoch, and the first time all would compile it.
 
     def __getstate__(self) -> dict[str, Any]:
         """A spawned worker is no member of the process group, so it is told its rank."""

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torchvision.transforms import v2
 
 import streampipe
-from streampipe.preprocess.buffers import Fitter
+from streampipe.preprocess.fitting import Fitter
 from tests.support import RAW, adds_up
 from tools.clips import number_in, numbered
 

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import streampipe
 from streampipe.decode.decoder import Decoder, DecoderFactory
-from streampipe.preprocess.buffers import Fitter
 from streampipe.preprocess.cpu import render
+from streampipe.preprocess.fitting import Fitter
 from streampipe.preprocess.geometry import place
 from streampipe.preprocess.gpu.converter import Converter
 from streampipe.preprocess.gpu.preprocessor import DevicePreprocessor

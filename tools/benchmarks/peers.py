@@ -102,17 +102,18 @@ def tuned_opencv(path, size, batch_size, every=1, interpolation="bilinear", **st
     return into_one_tensor(small, size, batch_size, box, bgr=True, **style)
 
 
-def decoded(path, threads):
+def decoded(path, threads, deblock=True):
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
+        stream.codec_context.options = {} if deblock else {"skip_loop_filter": "all"}
         stream.thread_type, stream.thread_count = "AUTO", threads
         yield from container.decode(stream)
 
 
-def pyav_swscale(path, size, batch_size, interpolation="bilinear", antialias=False, **style):
+def pyav_swscale(path, size, batch_size, interpolation="bilinear", antialias=False, deblock=True, **style):
     box, scaler = letterbox(*displayed_size(path), size), av.video.reformatter.VideoReformatter()
     method = interpolation.upper() if antialias else "FAST_BILINEAR"
-    frames = on_a_thread(decoded(path, CORES + 1))
+    frames = on_a_thread(decoded(path, CORES + 1, deblock))
     small = (scaler.reformat(f, box[3], box[2], "rgb24", interpolation=method, threads=1).to_ndarray() for f in frames)
     return into_one_tensor(small, size, batch_size, box, bgr=False, **style)
 

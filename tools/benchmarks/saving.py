@@ -57,9 +57,9 @@ def grids(footage, work):
     row("four frames", *(f"{ms:.2f}" for ms in np.percentile(inside_ms, [50, 99])))
 
 
-def encode(frames, path):
+def encode(frames, path, height=1080, width=1920):
     with av.open(str(path), "w") as container:
-        stream = container.add_stream("libx264", 30, ENCODER_OPTIONS, height=1080, width=1920, thread_type="FRAME")
+        stream = container.add_stream("libx264", 30, ENCODER_OPTIONS, height=height, width=width, thread_type="FRAME")
         for number, frame in enumerate(frames):
             frame.pts, frame.time_base, frame.pict_type = number, Fraction(1, 30), 0
             container.mux(stream.encode(frame))

@@ -27,18 +27,21 @@ PIXELS_PER_CLIP = 300 * 1920 * 1080
 
 
 def title(name):
-    header(name, "per second", "fastest peer", "its rate", "ratio")
+    header(name, "per second", "fastest peer", "its rate", "ratio", "share of decode-only")
 
 
 def shown_rate(rate):
     return f"{rate:,.4g}" if rate < 100 else rate
 
 
-def compare(name, contenders, repeats=3):
-    rates = race(contenders, repeats)
-    rate = rates.pop("streampipe")
+def compare(name, contenders, repeats=3, video=None):
+    """With ``video``, decoding it and nothing else is timed too."""
+    limits = {way: partial(way, video) for way in (peers.decode_split, peers.decode_threaded) if video}
+    rates = race(contenders | limits, repeats)
+    rate, limit = rates.pop("streampipe"), max((rates.pop(way) for way in limits), default=None)
     best = max(rates, key=rates.get)
-    row(name, shown_rate(rate), best, shown_rate(rates[best]), f"{rate / rates[best]:.2f}")
+    share = f"{rate / limit:.0%}" if limit else ""
+    row(name, shown_rate(rate), best, shown_rate(rates[best]), f"{rate / rates[best]:.2f}", share)
 
 
 def encoded(footage, work, width, height, frames=None):
@@ -59,7 +62,7 @@ def first_batch(batches):
     return first
 
 
-def on_video(name, path, size=640, repeats=3, **options):
+def on_video(name, path, size=640, repeats=3, has_limit=False, **options):
     """swscale filters whenever it shrinks, so it takes the antialiased cases and OpenCV the other filters."""
     names = ["PyAV"] if options.get("antialias") else ["OpenCV"] if "interpolation" in options else VIDEO_PEERS
     jobs = {each: partial(VIDEO_PEERS[each], size=size, batch_size=1, **options) for each in names}
@@ -70,14 +73,14 @@ def on_video(name, path, size=640, repeats=3, **options):
         levels = peers.ROUGH_LEVELS if each == "PyAV" and not options.get("antialias") else 3
         check_same(each, first, first_batch(job(once)).float() / unit, levels)
     contenders = {each: partial(frames_of, job, path) for each, job in jobs.items()}
-    compare(name, {"streampipe": partial(ours, path, size=size, **options), **contenders}, repeats)
+    compare(name, {"streampipe": partial(ours, path, size=size, **options), **contenders}, repeats, has_limit and path)
 
 
 def pictures(footage, work):
     title("picture")
     for width, height in (426, 240), (854, 480), (1280, 720), (1080, 1920), (3840, 2160):
         for size in 224, 640:
-            on_video(f"{width} x {height} to {size}", encoded(footage, work, width, height), size)
+            on_video(f"{width} x {height} to {size}", encoded(footage, work, width, height), size, has_limit=True)
 
 
 def lengths(footage, work):

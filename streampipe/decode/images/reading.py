@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from streampipe.decode.container import describe
+from streampipe.decode.causes import describe
 from streampipe.decode.images.exif import orientation_in
 from streampipe.decode.images.jpeg import ReductionFor, decode_jpeg
 from streampipe.decode.images.signatures import HEAD_BYTES, is_heic, is_tiff, may_be_animated

@@ -10,8 +10,9 @@ import torch
 from streampipe.options.style import Style
 from streampipe.options.tensor import SAMPLE_BYTES, check_batch_bytes
 from streampipe.picture import CardPicture, Picture
-from streampipe.preprocess.buffers import BatchBuffer, Fitter, Preprocessor, as_delivered
+from streampipe.preprocess.buffers import BatchBuffer, Preprocessor, as_delivered
 from streampipe.preprocess.cpu import Kernel
+from streampipe.preprocess.fitting import Fitter
 from streampipe.preprocess.geometry import Placement
 from streampipe.preprocess.gpu.converter import Packed
 from streampipe.preprocess.gpu.loans import finished, lent

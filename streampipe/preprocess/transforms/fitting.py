@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from streampipe.options.style import Style
 from streampipe.options.tensor import TensorOptions
-from streampipe.preprocess.buffers import Fitter, TensorFit
+from streampipe.preprocess.fitting import Fitter, TensorFit
 from streampipe.preprocess.geometry import Placement, Region, window_of
 from streampipe.preprocess.plan import tensor_shape
 from streampipe.preprocess.transforms.dice import Dice, KeyedDice, TorchDice

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from streampipe.batch.early import EarlyTensor, Row
@@ -39,7 +40,8 @@ class GopTask:
         self.plans: Channel[GopPlan] = Channel(_PACKETS_AHEAD)
         self._job, self._state, self._ledger = job, job.state, job.new_ledger()
         self._strategy, self._redecoder, self._next_index = strategy, redecoder, next_index
-        self._expected: list[tuple[int, GopPacket, Gop]] = []  # a heap, by index
+        self._expected: list[tuple[int, GopPacket, tuple[Gop, ...]]] = []  # a heap, by index
+        self._gops: tuple[Gop, ...] = ()  # the one that is being fed, after the one before it
         self._dropped: list[tuple[int, str]] = []  # a heap too; each is counted once a later frame has proved right
         self._decoded: list[Decoded] = []
         self._rows: dict[int | None, Row] = {}  # by index, of the frames that are still to come
@@ -69,6 +71,7 @@ class GopTask:
         for plan in self.plans:
             if plan.resumes:
                 self._drain()
+            self._gops = (plan.gop,) if plan.resumes else (*self._gops[-1:], plan.gop)
             self._rows.update(plan.rows.items())
             plan.rows.clear()  # A row keeps its batch's memory.
             for index in plan.sampled:
@@ -94,7 +97,7 @@ class GopTask:
         if self._decoder.hides_damage and has_hole(coded.packet):
             raise Doubt("a part of a packet may be missing")
         if coded.index != _HIDDEN:
-            heapq.heappush(self._expected, (coded.index, coded, plan.gop))
+            heapq.heappush(self._expected, (coded.index, coded, self._gops))
         # A frame carries its packet's pts. Where frames are matched by counting, only clean keyframes are sure.
         is_sure = plan.gop.exact or info.entry is EntryPoint.CLEAN or coded.index == _HIDDEN
         coded.packet.pts, coded.packet.dts = coded.index if is_sure else None, None
@@ -156,13 +159,13 @@ class GopTask:
                 continue
             if not self._expected or decoded.damaged:
                 raise Doubt("a frame is not as predicted")
-            _, coded, gop = heapq.heappop(self._expected)
-            if decoded.token != coded.index and (gop.exact or decoded.token is not None):
+            _, coded, gops = heapq.heappop(self._expected)
+            if decoded.token != coded.index and (gops[-1].exact or decoded.token is not None):
                 raise Doubt("frames come in another order")
-            self._pass_on(coded, gop, decoded)
+            self._pass_on(coded, gops, decoded)
         self._worker.flush(self._strategy.ahead)
 
-    def _pass_on(self, coded: GopPacket, gop: Gop, decoded: Decoded) -> None:
+    def _pass_on(self, coded: GopPacket, gops: Sequence[Gop], decoded: Decoded) -> None:
         state, worker = self._state, self._worker
         state.decoders[self._decoder.name] += 1
         early = self._early.pop(coded.index, None)
@@ -171,18 +174,20 @@ class GopTask:
         elif coded.wanted and not self._ledger.is_cancelled:
             self._next_index = coded.index + 1
             self._count_dropped(before=coded.index)
-            picture, work = self._picture_of(coded, gop, decoded, early), (decoded.started_s, decoded.work_s)
+            picture, work = self._picture_of(coded, gops, decoded, early), (decoded.started_s, decoded.work_s)
             worker.context.meter.read(state)
             due_s = worker.queue.due_s(coded.time_s)
             return worker.emitter.emit(state, coded.index, coded.time_s, picture, *work, due_s=due_s, early=early)
         worker.emitter.skip(state, coded.index, decoded.started_s, decoded.work_s, None)
 
-    def _picture_of(self, coded: GopPacket, gop: Gop, decoded: Decoded, early: EarlyTensor | None) -> Picture:
-        decode_again = partial(self._redecoder.picture, gop, coded.index)
+    def _picture_of(
+        self, coded: GopPacket, gops: Sequence[Gop], decoded: Decoded, early: EarlyTensor | None
+    ) -> Picture:
+        decode_again = partial(self._redecoder.picture, gops, coded.index)
         if early and (maker := self._worker.context.batcher.early):
             return maker.without_planes(early, decode_again)
         picture = self._decoder.picture(decoded)
-        if self._worker.is_too_large_to_keep(picture) and gop.exact and not coded.info.leading:
+        if self._worker.is_too_large_to_keep(picture) and gops[-1].exact and not coded.info.leading:
             picture.decode_again = decode_again
         return picture
 

@@ -92,7 +92,7 @@ def timed(
 
 
 def _decode(image: ImageFile, state: SourceState, worker: DecodeWorker) -> Iterator["DecodedImage"]:
-    from streampipe.decode.container import explained
+    from streampipe.decode.causes import explained
     from streampipe.decode.images.reading import decode_image, decode_pictures, read_bytes
 
     if image.pictures > 1:  # A stack may be larger than memory.

@@ -1,10 +1,10 @@
 """Decoding a frame again, for one that did not keep its full-size picture."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from streampipe.decode.container import Demuxer
-from streampipe.decode.decoder import Decoder, DecoderFactory
+from streampipe.decode.decoder import Decoded, Decoder, DecoderFactory
 from streampipe.errors import SourceError
 from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
@@ -19,13 +19,18 @@ from streampipe.sources.file.safety import why_plain
 _RECENT = 8  # pictures kept, for the threads that save a batch's frames slightly out of order
 
 
-def _decode(decoder: Decoder, gop: Gop) -> Iterator[tuple[int | None, Picture]]:
-    """Each of a GOP's pictures with its index, but for the leading ones."""
-    for coded in gop.packets:
-        if not coded.info.leading:
-            coded.packet.pts, coded.packet.dts = coded.index, None
-            yield from ((each.token, decoder.picture(each)) for each in decoder.feed(coded.packet, gop.preamble))
-    yield from ((each.token, decoder.picture(each)) for each in decoder.drain())
+def _decode(decoder: Decoder, gops: Sequence[Gop]) -> Iterator[Decoded]:
+    """All but the leading frames. Each one's token is its index."""
+    for gop in gops:
+        for coded in gop.packets:
+            if not coded.info.leading:
+                coded.packet.pts, coded.packet.dts = coded.index, None
+                yield from decoder.feed(coded.packet, gop.preamble)
+    yield from decoder.drain()
+
+
+def _whole_pictures(decoder: Decoder, gops: Sequence[Gop]) -> Iterator[tuple[int | None, Picture]]:
+    return ((each.token, decoder.picture(each)) for each in _decode(decoder, gops) if not each.damaged)
 
 
 class Redecoder:
@@ -38,13 +43,16 @@ class Redecoder:
         self._pictures: Iterator[tuple[int | None, Picture]] = iter(())
         self._recent: OrderedDict[int | None, Picture] = OrderedDict()
 
-    def picture(self, gop: Gop, index: int) -> Picture:
+    def picture(self, gops: Sequence[Gop], index: int) -> Picture:
+        """The frame is in the last of ``gops``. Those before it are for a keyframe that proves to be none."""
         with self._lock:
-            if index not in self._recent and not (gop is self._gop and self._advance_to(index)):
-                self._gop, self._pictures = gop, _decode(self._new_decoder(), gop)
-                if not self._advance_to(index):
-                    raise SourceError("a frame could not be decoded a second time")
-            return self._recent[index]
+            if index in self._recent or (gops[-1] is self._gop and self._advance_to(index)):
+                return self._recent[index]
+            for first in reversed(range(len(gops))):
+                self._gop, self._pictures = gops[-1], _whole_pictures(self._new_decoder(), gops[first:])
+                if self._advance_to(index):
+                    return self._recent[index]
+            raise SourceError("a frame could not be decoded a second time")
 
     def _advance_to(self, index: int) -> bool:
         for found, picture in self._pictures:

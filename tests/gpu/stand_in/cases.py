@@ -13,7 +13,7 @@ import torch
 
 import streampipe
 from streampipe.picture import CardPicture
-from streampipe.preprocess.buffers import Fitter
+from streampipe.preprocess.fitting import Fitter
 from streampipe.preprocess.gpu.preprocessor import DevicePreprocessor
 from streampipe.runtime.fallbacks import Fallbacks
 from tests.gpu.stand_in.loading import StandInCard, load_driver

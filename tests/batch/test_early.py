@@ -1,0 +1,133 @@
+"""Tensors made on the decoding threads are those that the plain way makes."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torchvision.transforms import v2
+
+import streampipe
+from streampipe.batch import early
+from streampipe.picture import DeferredPicture
+from tests.support import adds_up, numbers
+from tools.clips import number_in, write_clip
+
+SHORT_GOPS = {"g": "10", "sc_threshold": "0"}
+PLAIN = {"budgets": {"total": "1000s"}}  # With a budget, frames wait as planes.
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("early")
+    open_gops = {"x265-params": "keyint=12:min-keyint=12:scenecut=0:open-gop=1"}
+    made = {
+        "b-frames": write_clip(folder / "b.mp4", 47, options=SHORT_GOPS),
+        "another size": write_clip(folder / "wide.mp4", 33, (96, 192), options=SHORT_GOPS),
+        "open GOPs": write_clip(folder / "open.mp4", 50, codec="libx265", options=open_gops),
+        "without PTS": write_clip(folder / "plain.avi", 21, options=SHORT_GOPS),
+        "one frame": write_clip(folder / "one.mp4", 1),
+        "damaged": write_clip(folder / "damaged.ts", 60, options=SHORT_GOPS),
+    }
+    data = made["damaged"].read_bytes()
+    middle = len(data) // 376 * 188
+    made["damaged"].write_bytes(data[:middle] + data[middle + 3 * 188 :])
+    return made
+
+
+def run(sources, touch=lambda *_: None, **options):
+    """Every frame's tensor, by its source and index; the frames; and the counts."""
+    tensors, frames = {}, []
+    with streampipe.Pipeline(sources, **{"size": 32, "workers": 2, **options}) as pipe:
+        try:
+            for batch in pipe:
+                for tensor, frame in zip(batch.tensor, batch.frames, strict=True):
+                    tensors[frame.source, frame.index] = tensor.clone()
+                frames += batch.frames
+                touch(batch, len(frames))
+        except streampipe.SourceError:
+            pass
+    counts = {name: (source["delivered"], source["dropped"]) for name, source in adds_up(pipe.report()).items()}
+    return tensors, frames, counts
+
+
+def assert_same(ours, plain):
+    assert ours[2] == plain[2] and ours[0].keys() == plain[0].keys()
+    assert [key for key, tensor in plain[0].items() if not torch.equal(ours[0][key], tensor)] == []
+
+
+def made_early(frames):
+    return sum(isinstance(frame.picture, DeferredPicture) for frame in frames)
+
+
+@pytest.mark.parametrize("batch_size", [1, 4, 7])
+def test_an_ordinary_file_takes_this_way_and_the_plain_way_is_another(short, batch_size):
+    assert made_early(run(short, batch_size=batch_size)[1]) == 60
+    assert made_early(run(short, batch_size=batch_size, **PLAIN)[1]) == 0
+
+
+@settings(max_examples=60)
+@given(
+    data=st.data(),
+    options=st.fixed_dictionaries(
+        {"batch_size": st.sampled_from([1, 2, 3, 8, 50]), "workers": st.integers(1, 4)},
+        optional={
+            "size": st.sampled_from([None, (24, 40), 200]),
+            "dtype": st.sampled_from(["uint8", "float16"]),
+            "layout": st.just("hwc"),
+            "start": st.just(0.43),
+            "end": st.just(1.21),
+            "fps": st.sampled_from([12, 30]),
+        },
+    ),
+)
+def test_any_mix_of_files_gives_the_plain_tensors(files, data, options):
+    names = data.draw(st.lists(st.sampled_from(list(files)), min_size=1, max_size=4, unique=True))
+    paths = [files[name] for name in names]
+    assert_same(run(paths, **options), run(paths, **options, **PLAIN))
+
+
+@pytest.mark.parametrize("batch_size", [1, 8])
+def test_a_folder_read_in_turn_gives_the_plain_tensors(files, batch_size):
+    folder = files["damaged"].parent
+    assert_same(run(folder, batch_size=batch_size), run(folder, batch_size=batch_size, **PLAIN))
+
+
+def test_a_random_transform_draws_the_same_for_a_seed(short):
+    steps = v2.Compose([v2.RandomResizedCrop(32), v2.RandomHorizontalFlip(), v2.ToImage()])
+    options = {"size": None, "transform": steps, "seed": 3, "batch_size": 4}
+    ours = run(short, **options)
+    assert made_early(ours[1]) == 60
+    assert_same(ours, run(short, **options, **PLAIN))
+
+
+def test_a_caller_may_write_to_its_tensors(short):
+    """The padding too, which the next user of that memory must write again."""
+    ours = run(short, lambda batch, _: batch.tensor.fill_(-7), batch_size=4)
+    assert_same(ours, run(short, batch_size=4, **PLAIN))
+
+
+def test_pictures_come_in_any_order_after_the_run_and_the_file_are_gone(clip):
+    path = clip(None, 35, options=SHORT_GOPS)
+    frames = run(path, batch_size=3)[1]
+    path.unlink()
+    order = np.random.default_rng(0).permutation(35).tolist()
+    assert made_early(frames) == 35 and numbers(frames[index] for index in order) == order
+
+
+def test_a_caller_who_wants_pictures_soon_gets_them_without_a_second_decode(clip):
+    path = clip(None, 1500, options=SHORT_GOPS | {"preset": "ultrafast"})
+    shown = []
+    _, frames, _ = run(path, lambda batch, _: shown.append(number_in(batch.frames[0].image())))
+    assert shown == list(range(1500)) and 0 < made_early(frames) < 750 and not made_early(frames[750:])
+
+
+@pytest.mark.parametrize("size", [640, 32])
+def test_tensors_larger_than_their_planes_do_not_wait_in_their_place(short, size, monkeypatch):
+    monkeypatch.setattr(early, "_MOST_BATCH_BYTES", 1 << 30 if size == 640 else 8 * 3 * 32 * 32 * 4 - 1)
+    assert made_early(run(short, size=size, batch_size=8)[1]) == 0
+
+
+def test_a_region_outside_the_picture_is_still_an_error_that_names_the_file(short):
+    with pytest.raises(streampipe.StreamPipeError, match=r"short\.mp4.*roi"):
+        list(streampipe.Pipeline(streampipe.Source(short, roi=(500, 500, 600, 600)), size=32))
