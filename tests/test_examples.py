@@ -134,7 +134,7 @@ def test_the_readmes_job_on_two_cameras(server, camera_clip, tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
     for name in "door", "yard":
         server.publish(name, camera_clip)
-        code = code.replace(f"rtsp://{name}.example/stream", server.url(name))
+        code = code.replace(f"rtsp://{name}.example/stream", server.url(name, "admin:p@ss#w0rd@"))
     assert ".example" not in code
     program = [sys.executable, "-u", "-c", code.replace("8000", str(port := free_port()))]
     with subprocess.Popen(program, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as job:

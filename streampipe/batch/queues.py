@@ -206,7 +206,10 @@ class FileQueue(FrameQueue):
         return self._clips[0]
 
     def pop(self) -> None:
-        self._clips.popleft() if self.clip_shape else self._pop_frame()
+        if self.clip_shape:
+            self._clips.popleft()
+        else:
+            self._pop_frame()
 
     def _pop_frame(self) -> None:
         task_frames = self._tasks[0]

@@ -36,11 +36,12 @@ class TensorFit(NamedTuple):
             return picture, self.placement, self.style
         if self.on_fitted:
             return picture.fitted, self.on_fitted, self.style._replace(channels="stored")
-        return (
-            picture.fitted,
-            self.placement.of_content(),
-            self.style._replace(interpolation="nearest", channels="stored"),
-        )
+        return picture.fitted, *_padding_alone(self.placement, self.style)
+
+
+@lru_cache(maxsize=256)
+def _padding_alone(placement: Placement, style: Style) -> tuple[Placement, Style]:
+    return placement.of_content(), style._replace(interpolation="nearest", channels="stored")
 
 
 class Fitter:

@@ -85,9 +85,8 @@ class Cache:
         if (filling := self._filling.get(state)) is None:
             return
         writer, sampled = filling.writer, state.dropped["sampled"]
-        with contextlib.suppress(
-            OutputError, OSError
-        ):  # Another process was first, the disk is full, or a file is gone.
+        # Another process may be first, the disk full, or a file gone.
+        with contextlib.suppress(OutputError, OSError):
             is_whole = len(writer) == state.read - sampled and not state.errors and not state.removed
             if is_whole and states_of(filling.files) == filling.states:
                 self._folder.make_room(writer.nbytes)

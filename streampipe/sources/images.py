@@ -50,9 +50,8 @@ class ImageSource(ResolvedSource):
             turn.context.supervisor.check()
             if wanted and wanted.isdisjoint(range(image.first, image.first + image.pictures)):
                 continue
-            all_are_bad = not state.delivered and state.dropped["corrupt"] + state.dropped["failed"] > 2 * len(
-                self.images
-            )
+            bad = state.dropped["corrupt"] + state.dropped["failed"]
+            all_are_bad = not state.delivered and bad > 2 * len(self.images)
             if state.removed or all_are_bad:
                 return
             if image.pictures > 1 and turn.context.cache:  # It knows a frame's file by the frame's index.

@@ -22,12 +22,12 @@ os._exit(0)
 """
 FIRST_TENSOR = "import streampipe; batches = iter(streampipe.Pipeline(sys.argv[1])); next(batches).tensor"
 PEAK = """
-import pathlib, sys, time, streampipe
+import pathlib, sys, time, numpy, streampipe
 def mb(field):
     return next(int(line.split()[1]) for line in open("/proc/self/status") if field in line) / 1024
 path, size, batch_size, pause_s = sys.argv[1:]
 pipe = streampipe.Pipeline(path, size=int(size), batch_size=int(batch_size))
-streampipe.Preprocess(size=8)(__import__("numpy").zeros((64, 64, 3), "uint8"))
+streampipe.Preprocess(size=8)(numpy.zeros((64, 64, 3), "uint8"))
 import av, streampipe.graph
 pathlib.Path("/proc/self/clear_refs").write_text("5")  # which resets the peak
 before = mb("VmRSS")
@@ -42,7 +42,7 @@ def figure(code, *arguments, checkout=HERE, **variables):
     return float(subprocess.check_output(program, env=variables | {"PYTHONPATH": str(checkout)}))
 
 
-def starting(footage, work, rounds=7):
+def starting(footage, work, rounds=5):
     empty_caches = (str(work / str(number)) for number in itertools.count())
     ways = {
         "import torch": lambda: figure(TIMED.format("import torch")),
@@ -63,7 +63,7 @@ def memory(footage, work):
     subprocess.run(["tar", "-x", "-C", work], input=archive, check=True)
     figure(PEAK, footage, 224, 1, 0, checkout=work)  # It compiles its kernels.
     header("peak MB above the imports", "caller", "streampipe", RELEASED)
-    for size, batch_size, pause_s in itertools.product((640, 224), (1, 8), (0, 0.005)):
+    for (size, batch_size), pause_s in itertools.product([(640, 1), (640, 8), (224, 8)], (0, 0.005)):
         peaks = (figure(PEAK, footage, size, batch_size, pause_s, checkout=each) for each in (HERE, work))
         row(f"size {size}, batch {batch_size}", "5 ms a frame" if pause_s else "idle", *peaks)
 

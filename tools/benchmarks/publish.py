@@ -2,7 +2,7 @@
 
     python -m tools.benchmarks.publish CORPUS [WORD...]
 
-With words, only the commands that have one of them are run. All take about an hour.
+With words, only the commands that have one of them are run. All take over an hour.
 """
 
 import argparse
@@ -11,6 +11,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from tools.benchmarks.timing import ffmpeg
@@ -18,7 +19,7 @@ from tools.benchmarks.timing import ffmpeg
 ROOT = Path(__file__).parents[2]
 PAGE = ROOT / "docs/performance.md"
 BLOCK = re.compile(r"<!-- measure: (?P<command>[^\n]*) -->\n(?P<tables>.*?)<!-- end -->", re.DOTALL)
-CLIPS = {"highway": 24, "pedestrians": 25, "retail": 30, "dog": 30}  # by their frame rates
+CLIPS = {"highway": 24, "pedestrians": 25, "retail": 30, "dog": 30, "cups": 30}  # by their frame rates
 FRAMES = 600
 
 
@@ -59,7 +60,7 @@ def main():
             module, *words = shlex.split(command)
             if arguments.words and not {module, *words} & set(arguments.words):
                 continue
-            print(command, flush=True)
+            print(time.strftime("%X"), command, flush=True)
             program = [sys.executable, "-m", f"tools.benchmarks.{module}", *(word.format(**paths) for word in words)]
             result = subprocess.run(program, cwd=ROOT, stdout=subprocess.PIPE, text=True)
             if result.returncode:

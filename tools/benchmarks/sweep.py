@@ -64,7 +64,9 @@ def first_batch(batches):
 
 def on_video(name, path, size=640, repeats=3, has_limit=False, **options):
     """swscale filters whenever it shrinks, so it takes the antialiased cases and OpenCV the other filters."""
-    names = ["PyAV"] if options.get("antialias") else ["OpenCV"] if "interpolation" in options else VIDEO_PEERS
+    names = ["OpenCV"] if "interpolation" in options else VIDEO_PEERS
+    if options.get("antialias") or "deblock" in options:
+        names = ["PyAV"]
     jobs = {each: partial(VIDEO_PEERS[each], size=size, batch_size=1, **options) for each in names}
     once = path.with_stem(path.stem.partition("-")[0])
     unit = 255 if options.get("dtype") == "uint8" else 1

@@ -82,11 +82,8 @@ def from_ultralytics(name: str, model: Any, setting: Setting) -> Model:
 @contextlib.contextmanager
 def _settings_kept() -> Iterator[None]:
     """Importing Ultralytics sets thread counts and print formats for the whole process."""
-    environment, threads, torch_printing = (
-        dict(os.environ),
-        cv2.getNumThreads(),
-        vars(torch._tensor_str.PRINT_OPTS).copy(),
-    )
+    environment, threads = dict(os.environ), cv2.getNumThreads()
+    torch_printing = vars(torch._tensor_str.PRINT_OPTS).copy()
     torch.get_num_threads()  # torch reads OMP_NUM_THREADS at its first use.
     try:
         with np.printoptions():
