@@ -36,7 +36,6 @@ from streampipe.motion.gate import StillDropper, load_gate
 from streampipe.motion.luma import LumaMaker
 from streampipe.options.pipeline import Options
 from streampipe.options.redaction import shown_message
-from streampipe.preprocess.buffers import CpuPreprocessor
 from streampipe.preprocess.devices import make_preprocessor
 from streampipe.preprocess.gpu.loans import Loans, loans_on
 from streampipe.preprocess.startup import load_planning
@@ -122,7 +121,7 @@ class Graph:
         context = SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
         if not (options.output or options.serve or options.cache or options.clip or is_lazy or has_motion):
             context.reduction_for = preprocessor.fitter.reduction_for
-            if isinstance(preprocessor, CpuPreprocessor) and not (finder or options.budgets):
+            if preprocessor.can_make_early and not (finder or options.budgets):
                 self.batcher.early = EarlyMaker(preprocessor, options.batch_size, clock)
         self.sources = SourceRegistry(context)
 

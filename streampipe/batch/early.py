@@ -14,13 +14,22 @@ from typing import Any, NamedTuple
 from streampipe.errors import ConfigError
 from streampipe.options.tensor import SAMPLE_BYTES
 from streampipe.picture import DeferredPicture, Format, Picture
-from streampipe.preprocess.buffers import BatchBuffer, CpuPreprocessor
+from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.state import Item, SourceState
 
 # What waits for the caller is then tensors, so they must not be much larger than the planes that they stand for.
 _MOST_GROWTH = 2
 _MOST_BATCH_BYTES = 64 << 20
+
+
+def _is_worth_making_early(tensor_bytes: int, plane_bytes: int, batch_size: int) -> bool:
+    return 0 < tensor_bytes <= min(_MOST_GROWTH * plane_bytes, _MOST_BATCH_BYTES / batch_size)
+
+
+def _bytes_of(shape: Any) -> int:
+    """0 for a frame on which a chain of transforms does not fold whole."""
+    return math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype] if shape else 0
 
 
 class ExpectedBatch:
@@ -49,11 +58,20 @@ class EarlyTensor(NamedTuple):
 class EarlyMaker:
     """Once it stops paying, it gives up for the rest of the run, and frames wait as planes."""
 
-    def __init__(self, preprocessor: CpuPreprocessor, batch_size: int, clock: Clock) -> None:
+    def __init__(self, preprocessor: Preprocessor, batch_size: int, clock: Clock) -> None:
         self.is_paying = True
         self._preprocessor, self._batch_size, self._clock = preprocessor, batch_size, clock
         self._last = Row(ExpectedBatch(), -1)
         self._lock = threading.Lock()
+
+    def tensor_bytes(self, state: SourceState, size: tuple[int, int]) -> int:
+        """Roughly, for pictures of this size. It is 0 if theirs will not be made early."""
+        try:
+            nbytes = _bytes_of(self._preprocessor.shape(Item(state, 0, 0.0, 0.0, 0.0, Picture((), Format(*size)))))
+        except ConfigError:
+            return 0
+        is_worth_it = _is_worth_making_early(nbytes, math.prod(size) * 3 // 2, self._batch_size)
+        return nbytes if is_worth_it and self.is_paying and not state.timed else 0
 
     def next_row(self) -> Row:
         """For each frame, in the order of delivery."""
@@ -73,21 +91,24 @@ class EarlyMaker:
         nbytes = batch.buffer.nbytes // self._batch_size
         return EarlyTensor(batch, slot, picture.format, nbytes, started_s, self._clock.now() - started_s)
 
-    def without_planes(self, tensor: EarlyTensor, decode_again: Callable[[], Picture]) -> Picture:
-        return DeferredPicture(tensor.format, partial(self._asked_for, decode_again), None)
+    def without_planes(self, tensor: EarlyTensor, decode_again: Callable[[], Picture], *, keeps: bool) -> Picture:
+        """With ``keeps``, it holds its planes once they have been asked for, as any other frame does."""
+        return DeferredPicture(tensor.format, partial(self._asked_for, decode_again, [] if keeps else None), None)
 
     def free_memory(self) -> None:
         self._last = Row(ExpectedBatch(), -1)
 
     def _has_memory(self, batch: ExpectedBatch, shape: Any, plane_bytes: int) -> bool:
         with self._lock:
-            if batch.shape is None:
-                nbytes = math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype]
-                if nbytes <= min(_MOST_GROWTH * plane_bytes, _MOST_BATCH_BYTES / self._batch_size):
-                    batch.buffer, batch.shape = self._preprocessor.new_buffer(shape, self._batch_size), shape
-        return shape == batch.shape
+            if batch.shape is None and _is_worth_making_early(_bytes_of(shape), plane_bytes, self._batch_size):
+                batch.buffer, batch.shape = self._preprocessor.new_buffer(shape, self._batch_size), shape
+        return shape is not None and shape == batch.shape
 
-    def _asked_for(self, decode_again: Callable[[], Picture]) -> Picture:
+    def _asked_for(self, decode_again: Callable[[], Picture], kept: list[Picture] | None) -> Picture:
         """An application that wants one full-size picture will want more."""
         self.is_paying = False
-        return decode_again()
+        if kept is None:
+            return decode_again()
+        if not kept:
+            kept.append(decode_again())
+        return kept[0]

@@ -114,7 +114,9 @@ class Demuxer:
         self.bitstream = bitstream_for(context.codec, context.extradata or b"")
         self.template = CodecTemplate(self.stream, self.bitstream.sets_sent)
         self.codec: str = context.codec.canonical_name
+        self.picture_size: tuple[int, int] = context.height, context.width
         self.pixels: int = context.height * context.width
+        self.plane_bytes = self.pixels * 3 // 2  # if it is the usual 4:2:0
         self.reorder_depth: int = context.reorder_depth
         self.time_base_s = float(self.stream.time_base or 1)
         self.has_pts = not container.format.flags & av.format.Flags.no_timestamps.value and self.format != "mpjpeg"

@@ -66,6 +66,7 @@ class Preprocessor:
     device = torch.device("cpu")
     destination: torch.device | None = None  # where a finished tensor is moved, by the thread that reads it
     takes_gpu_frames = False
+    can_make_early = False  # See ``batch/early.py``.
     pinned = False
 
     def __init__(self, fitter: Fitter, fallbacks: Fallbacks) -> None:
@@ -132,6 +133,8 @@ class Preprocessor:
 
 
 class CpuPreprocessor(Preprocessor):
+    can_make_early = True
+
     def __init__(self, fitter: Fitter, fallbacks: Fallbacks, *, pinned: bool) -> None:
         super().__init__(fitter, fallbacks)
         self.pinned, self.pool = pinned, Pool(pinned=pinned)

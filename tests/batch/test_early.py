@@ -10,6 +10,7 @@ from torchvision.transforms import v2
 import streampipe
 from streampipe.batch import early
 from streampipe.picture import DeferredPicture
+from streampipe.sources.file import strategy
 from tests.support import adds_up, numbers
 from tools.clips import number_in, write_clip
 
@@ -113,6 +114,21 @@ def test_pictures_come_in_any_order_after_the_run_and_the_file_are_gone(clip):
     path.unlink()
     order = np.random.default_rng(0).permutation(35).tolist()
     assert made_early(frames) == 35 and numbers(frames[index] for index in order) == order
+
+
+def test_a_picture_that_was_asked_for_is_kept(short):
+    frames = run(short)[1]
+    picture, first = frames[0].picture, frames[0].picture.whole()
+    assert numbers(frames) == list(range(60))
+    assert isinstance(picture, DeferredPicture) and picture.whole() is first
+
+
+@pytest.mark.parametrize(("size", "is_split"), [(32, True), (200, False)])
+def test_long_gops_are_split_if_their_tensors_fit_where_their_planes_do_not(short, monkeypatch, size, is_split):
+    monkeypatch.setattr(strategy, "READ_AHEAD_BYTES", 9 * 96 * 128 * 3 // 2)
+    ours = run(short, size=size)  # six GOPs, for two decoders
+    assert made_early(ours[1]) == 60 * is_split
+    assert_same(ours, run(short, size=size, **PLAIN))
 
 
 def test_a_caller_who_wants_pictures_soon_gets_them_without_a_second_decode(clip):

@@ -90,6 +90,7 @@ class TransformPreprocessor(Preprocessor):
             self.workers_per_core, self.chunk, self.serial = 1, 1, not all(map(_is_pure, rest))
         else:
             self.stages, self.takes_gpu_frames = fused.stages, fused.takes_gpu_frames
+            self.can_make_early = fused.can_make_early
         if fitter.seed is None and meter and (rest or fitter.is_random):
             fitter.seed = int(torch.randint(2**62, ()))  # as a DataLoader does, so that torch.manual_seed holds
 

@@ -185,9 +185,10 @@ class GopTask:
     ) -> Picture:
         decode_again = partial(self._redecoder.picture, gops, coded.index)
         if early and (maker := self._worker.context.batcher.early):
-            return maker.without_planes(early, decode_again)
+            keeps = not self._worker.is_too_large_to_keep(early.format.nbytes)
+            return maker.without_planes(early, decode_again, keeps=keeps)
         picture = self._decoder.picture(decoded)
-        if self._worker.is_too_large_to_keep(picture) and gops[-1].exact and not coded.info.leading:
+        if self._worker.is_too_large_to_keep(picture.nbytes) and gops[-1].exact and not coded.info.leading:
             picture.decode_again = decode_again
         return picture
 

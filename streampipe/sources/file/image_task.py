@@ -103,7 +103,7 @@ def _decode(image: ImageFile, state: SourceState, worker: DecodeWorker) -> Itera
     decoded = decode_image(data := read_bytes(image.file, image.name), image.name, reduction_for)
     if (
         not decoded.picture.reduced
-        and worker.is_too_large_to_keep(decoded.picture)
+        and worker.is_too_large_to_keep(decoded.picture.nbytes)
         and len(data) < decoded.picture.nbytes / 2
     ):
         decoded.picture.decode_again = lambda: decode_image(data, image.name).picture

@@ -105,7 +105,7 @@ class _PlannedReader:
         return dataclasses.replace(plan, packets=[coded for coded in plan.packets if not coded.info.leading])
 
     def _begin_task(self, plan: GopPlan) -> None:
-        job, context = self._job, self._job.context
+        job, context, maker = self._job, self._job.context, self._job.context.batcher.early
         strategy = choose_strategy(
             job.video,
             plan,
@@ -114,8 +114,9 @@ class _PlannedReader:
             reach=context.decoders.reach,
             paced_among=context.paced_among(job.state),
             is_only_task=self._turn.is_last and self._is_first_task,
+            tensor_bytes=maker.tensor_bytes(job.state, job.video.picture_size) if maker and self._is_dense(plan) else 0,
         )
-        self._splitting, self._has_one_thread = strategy.why_not_split is None, strategy.threads == 1
+        self._splitting, self._is_early = strategy.why_not_split is None, strategy.is_early
         job.video.note_keyframe(plan.gop.packets[0].packet, plan.gop.preamble)
         context.decoders.expect(job.template)
         self._task = GopTask(job, strategy, self._redecoder, self._next_index)
@@ -134,16 +135,18 @@ class _PlannedReader:
         self._task_packets += len(plan.packets)
 
     def _rows_for(self, plan: GopPlan) -> dict[int, Row]:
-        """None where only some frames are wanted: decoding is then all that counts, and doing it again is slow."""
         job, maker = self._job, self._job.context.batcher.early
         if maker is None or not maker.is_paying or job.state.timed:
             return {}
         wanted = sorted((coded for coded in plan.packets if coded.wanted), key=attrgetter("index"))
         rows = {coded: maker.next_row() for coded in wanted}
-        is_dense = not plan.sampled and job.selection.wanted is None
-        if not (is_dense and plan.gop.exact and self._has_one_thread):
+        if not (self._is_early and self._is_dense(plan)):
             return {}
         return {coded.index: row for coded, row in rows.items() if not coded.info.leading}
+
+    def _is_dense(self, plan: GopPlan) -> bool:
+        """Where only some frames are wanted, decoding is all that counts, and doing it again is slow."""
+        return not plan.sampled and self._job.selection.wanted is None and plan.gop.exact
 
     def _end_task(self) -> None:
         if self._task:

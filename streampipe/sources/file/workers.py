@@ -44,9 +44,9 @@ class DecodeWorker:
         self.decoder = decoder
         return decoder
 
-    def is_too_large_to_keep(self, picture: Picture) -> bool:
+    def is_too_large_to_keep(self, plane_bytes: int) -> bool:
         options = self.context.options
-        return picture.nbytes * options.batch_size * (options.clip or 1) > _PICTURE_BYTES_PER_BATCH
+        return plane_bytes * options.batch_size * (options.clip or 1) > _PICTURE_BYTES_PER_BATCH
 
     def emit(
         self, state: SourceState, index: int, time_s: float, picture: Picture, started_s: float, work_s: float
