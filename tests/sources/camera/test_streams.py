@@ -149,6 +149,12 @@ def test_a_file_that_is_piped_in_loses_nothing(clip, name):
 
 
 def test_a_camera_that_is_piped_in_is_live(camera_clip):
-    with sending(camera_clip, "-f", "mpegts", "-", stdout=subprocess.PIPE) as camera:
-        source = run_on_stdin(camera.stdout)
+    """It begins once the command has loaded: on a busy machine its ten seconds could be over by then."""
+    code = "import streampipe.cli, streampipe; streampipe.Preprocess(); print(flush=True); streampipe.cli.main()"
+    program = [sys.executable, "-c", code, "run", "-", "--json", "--size", "32"]
+    with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        with sending(camera_clip, "-f", "mpegts", "-", stdout=run.stdin) as camera:
+            camera.wait()
+        source = adds_up(json.loads(run.communicate()[0]))["stdin"]
     assert source["mode"] == "live" and source["read"] == 300
