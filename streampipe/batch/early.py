@@ -64,13 +64,13 @@ class EarlyMaker:
         self._last = Row(ExpectedBatch(), -1)
         self._lock = threading.Lock()
 
-    def tensor_bytes(self, state: SourceState, size: tuple[int, int]) -> int:
+    def tensor_bytes(self, state: SourceState, size: tuple[int, int], plane_bytes: int) -> int:
         """Roughly, for pictures of this size. It is 0 if theirs will not be made early."""
         try:
             nbytes = _bytes_of(self._preprocessor.shape(Item(state, 0, 0.0, 0.0, 0.0, Picture((), Format(*size)))))
         except ConfigError:
             return 0
-        is_worth_it = _is_worth_making_early(nbytes, math.prod(size) * 3 // 2, self._batch_size)
+        is_worth_it = _is_worth_making_early(nbytes, plane_bytes, self._batch_size)
         return nbytes if is_worth_it and self.is_paying and not state.timed else 0
 
     def next_row(self) -> Row:

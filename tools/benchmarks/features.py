@@ -5,8 +5,6 @@ python -m tools.benchmarks.features FOOTAGE [--parts python models loader comman
 
 import importlib.util
 import itertools
-import subprocess
-import sys
 from functools import partial
 
 import av
@@ -21,7 +19,7 @@ from tools.benchmarks.datasets import loaded
 from tools.benchmarks.models import OBJECTS, predict, yolo
 from tools.benchmarks.models import ours as with_model
 from tools.benchmarks.saving import encode
-from tools.benchmarks.sweep import compare, encoded, on_video, title
+from tools.benchmarks.sweep import Videos, command, compare, encoded, on_video, title
 from tools.benchmarks.timing import check_same, count, run_parts
 from tools.benchmarks.video import frames_of, ours
 from tools.yolo import exported, random_yolo, threshold_for
@@ -176,18 +174,6 @@ def models(footage, work):
             compare(f"{size}, detect_every={every}", {"streampipe": run, "predict on every frame": peer})
 
 
-class Batches(torch.utils.data.IterableDataset):
-    """A worker reads its share of the files with ``read``, which yields samples."""
-
-    def __init__(self, paths, read):
-        self.paths, self.read = paths, read
-
-    def __iter__(self):
-        worker = torch.utils.data.get_worker_info()
-        for path in self.paths[worker.id :: worker.num_workers] if worker else self.paths:
-            yield from ({"image": sample.squeeze(0).clone()} for sample in self.read(path))
-
-
 class Stored(torch.utils.data.Dataset):
     """What users do in place of a cache: uint8 frames in one mapped file."""
 
@@ -211,9 +197,9 @@ def loader(footage, work):
         cases = {
             "clips": (
                 {"size": SIDE, "clip": CLIP},
-                Batches(paths, partial(peers.pyav_swscale, size=SIDE, batch_size=CLIP)),
+                Videos(paths, partial(peers.pyav_swscale, size=SIDE, batch_size=CLIP)),
             ),
-            "random crop": ({"transform": RANDOM_CROP}, Batches(paths, lambda path: squares(random_parts(path)))),
+            "random crop": ({"transform": RANDOM_CROP}, Videos(paths, lambda path: squares(random_parts(path)))),
             "cached": ({"size": SIDE, "cache": work / size}, Stored(paths, work / f"{size}.npy")),
         }
         for name, (options, peer) in cases.items():
@@ -224,10 +210,6 @@ def loader(footage, work):
 
 
 def commands(footage, work):
-    def command(frames, *arguments):
-        subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-        return frames
-
     title("a new process, YOLO11n to JSON Lines")
     model, frames = small_yolo(footage, work), 100
     script = (

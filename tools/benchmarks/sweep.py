@@ -145,13 +145,15 @@ def single(footage, _work):
 
 
 class Videos(torch.utils.data.IterableDataset):
-    def __init__(self, paths, size):
-        self.paths, self.size = paths, size
+    """A worker reads its share of the files with ``read``, which yields samples."""
+
+    def __init__(self, paths, read):
+        self.paths, self.read = paths, read
 
     def __iter__(self):
         worker = torch.utils.data.get_worker_info()
         for path in self.paths[worker.id :: worker.num_workers] if worker else self.paths:
-            yield from ({"image": batch[0].clone()} for batch in peers.pyav_swscale(path, self.size, 1))
+            yield from ({"image": sample.squeeze(0).clone()} for sample in self.read(path))
 
 
 class Photos(torch.utils.data.Dataset):
@@ -179,7 +181,7 @@ def loader(footage, work):
     first = encoded(footage, work, 1280, 720, 120)
     videos = [shutil.copy(first, work / f"{number}.mp4") for number in range(8)]
     cases = {
-        "720p videos": (videos, Videos(videos, 224)),
+        "720p videos": (videos, Videos(videos, partial(peers.pyav_swscale, size=224, batch_size=1))),
         "small JPEGs": (photos, Photos(sorted(photos.iterdir()), 224)),
     }
     title("DataLoader, to 224")
@@ -190,11 +192,12 @@ def loader(footage, work):
             compare(f"{name}, {workers} workers", {"streampipe": partial(loaded, dataset, workers), **theirs})
 
 
-def commands(footage, work):
-    def command(frames, *arguments):
-        subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-        return frames
+def command(frames, *arguments):
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    return frames
 
+
+def commands(footage, work):
     title("a new process")
     for frames in 1, 1200:
         path = encoded(footage, work, 1920, 1080, frames)

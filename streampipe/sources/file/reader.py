@@ -106,6 +106,9 @@ class _PlannedReader:
 
     def _begin_task(self, plan: GopPlan) -> None:
         job, context, maker = self._job, self._job.context, self._job.context.batcher.early
+        tensor_bytes = 0
+        if maker and self._is_dense(plan):
+            tensor_bytes = maker.tensor_bytes(job.state, job.video.picture_size, job.video.plane_bytes)
         strategy = choose_strategy(
             job.video,
             plan,
@@ -114,7 +117,7 @@ class _PlannedReader:
             reach=context.decoders.reach,
             paced_among=context.paced_among(job.state),
             is_only_task=self._turn.is_last and self._is_first_task,
-            tensor_bytes=maker.tensor_bytes(job.state, job.video.picture_size) if maker and self._is_dense(plan) else 0,
+            tensor_bytes=tensor_bytes,
         )
         self._splitting, self._is_early = strategy.why_not_split is None, strategy.is_early
         job.video.note_keyframe(plan.gop.packets[0].packet, plan.gop.preamble)
