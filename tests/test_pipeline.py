@@ -72,6 +72,7 @@ def test_leaving_the_loop_stops_every_thread_and_the_counts_add_up():
     pipe = streampipe.Pipeline([SAMPLE] * 5)
     for _ in pipe:
         assert our_threads()
+        wait_until(lambda pipe=pipe: pipe.report().to_dict()["sources"]["camera.mp4"]["read"] > 1, "a second frame")
         break
     source = adds_up(pipe.report())["camera.mp4"]
     assert not our_threads() and source["delivered"] == 1 and source["dropped"]["stopped"] > 0
