@@ -119,10 +119,11 @@ class Graph:
         filters: list[FrameFilter] = [preprocessor.accept, *([self.cache.keep] if self.cache else [])]
         filters.append(LumaMaker(preprocessor, for_all=carries, is_expected=carries or has_motion))
         context = SourceContext(options, cores, supervisor, self.policy, self.batcher, decoders, filters, self.cache)
-        if not (options.output or options.serve or options.cache or options.clip or is_lazy or has_motion):
-            context.reduction_for = preprocessor.fitter.reduction_for
+        if not (options.output or options.serve or options.cache or is_lazy or has_motion):
+            if not clip_shape:
+                context.reduction_for = preprocessor.fitter.reduction_for
             if preprocessor.can_make_early and not (finder or options.budgets):
-                self.batcher.early = EarlyMaker(preprocessor, options.batch_size, clock)
+                self.batcher.early = self._early_maker(clip_shape)
         self.sources = SourceRegistry(context)
 
         quota, self._overlays = Quota(options.output_gb), Overlays()
@@ -138,6 +139,12 @@ class Graph:
         self._waits_at_end: dict[str, float] | None = None
         self._connect_by_s = math.inf
         self._loans: Loans | None = None
+
+    def _early_maker(self, clips: ClipShape | None) -> EarlyMaker | None:
+        if clips and (self.preprocessor.fitter.is_random or clips.hop > clips.length):
+            return None  # A clip's draws are made when it is whole, and frames between clips need no tensor.
+        rows = clips.length if clips else self.options.batch_size
+        return EarlyMaker(self.preprocessor, rows, self.clock, for_clips=clips is not None)
 
     def on_start(self) -> None:
         options = self.options

@@ -1,7 +1,7 @@
 """Preprocessing clips: each frame once, however many clips it is in, unless a random step is drawn for each clip."""
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -48,21 +48,32 @@ class ClipBuffer(BatchBuffer):
         return partial(self._make, slot, item)
 
     def _make(self, slot: int, clip: Item) -> None:
-        if not self._owner.overlaps or self._owner.fitter.is_random:
-            self._clips[slot], placements, _ = self._preprocessed(clip, list(clip.clip))
-            for frame in () if self._owner.overlaps else clip.clip:
+        owner, frames = self._owner, clip.clip
+        if not owner.overlaps and (buffer := _made_whole(frames)):
+            slots = list(range(len(frames)))
+            self._clips[slot], placements = buffer.tensor(slots), [buffer.placements[each] for each in slots]
+        elif owner.fitter.is_random or not (owner.overlaps or any(frame.early for frame in frames)):
+            self._clips[slot], placements, _ = self._preprocessed(clip, list(frames))
+            for frame in () if owner.overlaps else frames:
                 _let_planes_go(frame)
         else:
-            with self._owner.lock:
-                if fresh := [frame for frame in dict.fromkeys(clip.clip) if frame.made is None]:
-                    tensor, placements, has_drawn = self._preprocessed(clip, fresh)
-                    made = dict(zip(fresh, zip(tensor, placements, strict=True), strict=True))
-                    for frame in () if has_drawn else fresh:
-                        frame.made = made[frame]
-                        _let_planes_go(frame)
-                rows = [frame.made or made[frame] for frame in clip.clip]
+            rows = self._frame_by_frame(clip)
             self._clips[slot], placements = [row for row, _ in rows], [placement for _, placement in rows]
         self.frame_placements[slot], self.placements[slot] = placements, placements[-1]
+
+    def _frame_by_frame(self, clip: Item) -> list[tuple[torch.Tensor, Placement | str]]:
+        """Each frame's tensor and placement, of which some may be made already."""
+        with self._owner.lock:
+            for frame in clip.clip:
+                if (early := frame.early) and frame.made is None:
+                    frame.made = early.batch.buffer.row(early.slot), early.batch.buffer.placements[early.slot]
+            if fresh := [frame for frame in dict.fromkeys(clip.clip) if frame.made is None]:
+                tensor, placements, has_drawn = self._preprocessed(clip, fresh)
+                made = dict(zip(fresh, zip(tensor, placements, strict=True), strict=True))
+                for frame in () if has_drawn else fresh:
+                    frame.made = made[frame]
+                    _let_planes_go(frame)
+            return [frame.made or made[frame] for frame in clip.clip]
 
     def _preprocessed(self, clip: Item, frames: list[Item]) -> tuple[torch.Tensor, list[Placement | str], bool]:
         """With the clip's own draws. Also each frame's placement, and whether anything was drawn."""
@@ -90,6 +101,13 @@ class ClipBuffer(BatchBuffer):
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         return self._stacks.rows(slots)
+
+
+def _made_whole(frames: Sequence[Item]) -> BatchBuffer | None:
+    """The buffer in which these frames' tensors were made early, if each is in its own place there."""
+    batch = frames[0].early and frames[0].early.batch
+    in_place = (frame.early and frame.early[:2] == (batch, slot) for slot, frame in enumerate(frames))
+    return batch.buffer if all(in_place) else None
 
 
 def _let_planes_go(frame: Item) -> None:

@@ -2,17 +2,16 @@
 
 The planes then go straight back to the decoder, which so keeps writing to the same warm memory. The reader knows which
 frames will come, and gives each a row of the batch that it is expected to land in. The batcher still decides: a frame
-that lands elsewhere has its row copied.
+that lands elsewhere has its row copied. With ``clip``, a clip takes the place of the batch.
 """
 
-import math
 import threading
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
 from streampipe.errors import ConfigError
-from streampipe.options.tensor import SAMPLE_BYTES
+from streampipe.options.tensor import tensor_bytes
 from streampipe.picture import DeferredPicture, Format, Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor
 from streampipe.runtime.clock import Clock
@@ -23,13 +22,13 @@ _MOST_GROWTH = 2
 _MOST_BATCH_BYTES = 64 << 20
 
 
-def _is_worth_making_early(tensor_bytes: int, plane_bytes: int, batch_size: int) -> bool:
-    return 0 < tensor_bytes <= min(_MOST_GROWTH * plane_bytes, _MOST_BATCH_BYTES / batch_size)
+def _is_worth_making_early(nbytes: int, plane_bytes: int, batch_size: int) -> bool:
+    return 0 < nbytes <= min(_MOST_GROWTH * plane_bytes, _MOST_BATCH_BYTES / batch_size)
 
 
 def _bytes_of(shape: Any) -> int:
     """0 for a frame on which a chain of transforms does not fold whole."""
-    return math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype] if shape else 0
+    return tensor_bytes(shape[1], shape[0].dtype) if shape else 0
 
 
 class ExpectedBatch:
@@ -58,8 +57,8 @@ class EarlyTensor(NamedTuple):
 class EarlyMaker:
     """Once it stops paying, it gives up for the rest of the run, and frames wait as planes."""
 
-    def __init__(self, preprocessor: Preprocessor, batch_size: int, clock: Clock) -> None:
-        self.is_paying = True
+    def __init__(self, preprocessor: Preprocessor, batch_size: int, clock: Clock, *, for_clips: bool) -> None:
+        self.is_paying, self.for_clips = True, for_clips
         self._preprocessor, self._batch_size, self._clock = preprocessor, batch_size, clock
         self._last = Row(ExpectedBatch(), -1)
         self._lock = threading.Lock()
@@ -73,10 +72,15 @@ class EarlyMaker:
         is_worth_it = _is_worth_making_early(nbytes, plane_bytes, self._batch_size)
         return nbytes if is_worth_it and self.is_paying and not state.timed else 0
 
+    def begin_file(self) -> None:
+        if self.for_clips:  # No clip has frames of two files.
+            self.free_memory()
+
     def next_row(self) -> Row:
-        """For each frame, in the order of delivery."""
-        batch, slot = self._last
-        self._last = row = Row(batch, slot + 1) if slot + 1 < self._batch_size else Row(ExpectedBatch(), 0)
+        """For each frame, in the order of delivery. Looped files have a reader each."""
+        with self._lock:
+            batch, slot = self._last
+            self._last = row = Row(batch, slot + 1) if slot + 1 < self._batch_size else Row(ExpectedBatch(), 0)
         return row
 
     def make(self, state: SourceState, index: int, picture: Picture, row: Row) -> EarlyTensor | None:
@@ -96,7 +100,8 @@ class EarlyMaker:
         return DeferredPicture(tensor.format, partial(self._asked_for, decode_again, [] if keeps else None), None)
 
     def free_memory(self) -> None:
-        self._last = Row(ExpectedBatch(), -1)
+        with self._lock:
+            self._last = Row(ExpectedBatch(), -1)
 
     def _has_memory(self, batch: ExpectedBatch, shape: Any, plane_bytes: int) -> bool:
         with self._lock:

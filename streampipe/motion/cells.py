@@ -10,6 +10,7 @@ _MOST_LIGHT_LEVELS, _MOST_GAIN = 25, 0.25  # More than this is a lamp that was s
 _BLOCK = 16  # cells, over which light is taken to be even
 _NOISE_MEANS = 5.5  # A change must also be this many times the mean one, which is 4.4 standard deviations.
 _ALONE = 2.5  # and this many times more if no neighbour has changed, as with noise and a codec's pulses
+_CELLS_IN_32_BITS = 1 << 15  # So many squared levels can be summed.
 F32 = np.float32
 
 
@@ -23,15 +24,25 @@ def cells_of(pixels: Any) -> Any:
     return cells
 
 
+@jit.brief
+def count_marked(changed: Any) -> int:
+    """NumPy and OpenCV would give up the interpreter lock, and wait for it longer than this takes."""
+    count = np.int32(0)
+    for mark in changed.reshape(-1):
+        count = np.int32(count + mark)
+    return int(count)
+
+
 @jit.step
 def _light(cells: Any, reference: Any) -> tuple[float, float]:
-    """The gain and the offset that best explain the whole picture's change."""
+    """The gain and the offset that best explain the whole picture's change. Both arrays are flat."""
     total = change = squares = products = np.int64(0)
-    for y in range(len(cells)):
+    for first in range(0, cells.size, _CELLS_IN_32_BITS):
+        now, before = cells[first : first + _CELLS_IN_32_BITS], reference[first : first + _CELLS_IN_32_BITS]
         a, b, c, d = np.int32(0), np.int32(0), np.int32(0), np.int32(0)
-        for x in range(cells.shape[1]):
-            level = np.int32(reference[y, x])
-            step = np.int32(np.int32(cells[y, x]) - level)
+        for i in range(len(now)):
+            level = np.int32(before[i])
+            step = np.int32(np.int32(now[i]) - level)
             a, b, c, d = (
                 np.int32(a + level),
                 np.int32(b + step),
@@ -47,48 +58,57 @@ def _light(cells: Any, reference: Any) -> tuple[float, float]:
 
 
 @jit.step
-def _unexplained(cells: Any, reference: Any, least: Any, levels: Any, local: Any) -> float:
-    """Fill ``levels`` with each cell's change beyond that of the light, and return their mean.
-
-    A cell counts towards a mean only up to ``least``, so that what moves does not hide itself or the next thing.
-    """
-    gain, offset = _light(cells, reference)
-    scale, shift, (height, width), total = F32(1 + gain), F32(offset), cells.shape, F32(0)
-    for top in range(0, height, _BLOCK):
-        bottom = min(top + _BLOCK, height)
+def _take_out_local_light(band: Any, least: Any, local: Any) -> None:
+    """Leave how far each cell is from its block's mean. ``band`` is one row of blocks."""
+    rows, width = band.shape
+    for x in range(width):
+        local[x] = 0
+    for y in range(rows):
         for x in range(width):
-            local[x] = 0
-        for y in range(top, bottom):
-            for x in range(width):
-                levels[y, x] = level = F32(cells[y, x]) - scale * F32(reference[y, x]) - shift
-                local[x] += min(max(level, -least), least)
-        for left in range(0, width, _BLOCK):
-            block, mean = local[left : left + _BLOCK], F32(0)
-            for x in range(len(block)):
-                mean += block[x]
-            for x in range(len(block)):
-                block[x] = mean / (len(block) * (bottom - top))
-        for y in range(top, bottom):
-            for x in range(width):
-                levels[y, x] = level = abs(levels[y, x] - local[x])
-                total += min(level, least)
-    return total / cells.size
+            local[x] += min(max(band[y, x], -least), least)
+    for left in range(0, width, _BLOCK):
+        block, mean = local[left : left + _BLOCK], F32(0)
+        for x in range(len(block)):
+            mean += block[x]
+        mean /= F32(len(block) * rows)
+        for x in range(len(block)):
+            block[x] = mean
+    for y in range(rows):
+        for x in range(width):
+            band[y, x] = abs(band[y, x] - local[x])
+
+
+@jit.step
+def _mark(changed: Any, levels: Any, above: Any, here: Any, below: Any, alone: Any) -> None:
+    """One row. The three rows say which cells are over the threshold, and have a border of zeros."""
+    for x in range(len(changed)):
+        near = above[x] | above[x + 1] | above[x + 2] | here[x] | here[x + 2] | below[x] | below[x + 1] | below[x + 2]
+        changed[x] = here[x + 1] & (near | np.uint8(levels[x] > alone))
 
 
 @jit.brief
 def changed_cells(cells: Any, reference: Any, least_levels: float) -> Any:
-    levels, changed = np.empty(cells.shape, F32), np.zeros(cells.shape, np.uint8)
-    mean = _unexplained(cells, reference, F32(least_levels), levels, np.empty(cells.shape[1], F32))
-    least, (height, width) = F32(max(least_levels, min(_NOISE_MEANS * mean, 2 * least_levels))), cells.shape
+    """The loops have no branches, and are flat where they can be, so that they run on whole vectors."""
+    (height, width), least = cells.shape, F32(least_levels)
+    levels, local = np.empty(cells.shape, F32), np.empty(width, F32)
+    now, before, flat = cells.reshape(-1), reference.reshape(-1), levels.reshape(-1)
+
+    gain, offset = _light(now, before)
+    scale, shift = F32(1 + gain), F32(offset)
+    for i in range(len(flat)):
+        flat[i] = F32(now[i]) - scale * F32(before[i]) - shift
+    # A cell counts towards a mean only up to ``least``, so that what moves does not hide itself or the next thing.
+    for top in range(0, height, _BLOCK):
+        _take_out_local_light(levels[top : top + _BLOCK], least, local)
+    noise = F32(0)
+    for i in range(len(flat)):
+        noise += min(flat[i], least)
+
+    threshold = F32(max(least_levels, min(_NOISE_MEANS * float(noise) / len(flat), 2 * least_levels)))
+    over, changed = np.zeros((height + 2, width + 2), np.uint8), np.empty(cells.shape, np.uint8)
     for y in range(height):
-        count = np.int32(0)
         for x in range(width):
-            count += np.int32(levels[y, x] > least)
-        for x in range(width if count else 0):
-            if levels[y, x] > least:
-                near = 0
-                for row in range(max(y - 1, 0), min(y + 2, height)):
-                    for column in range(max(x - 1, 0), min(x + 2, width)):
-                        near += levels[row, column] > least
-                changed[y, x] = near > 1 or levels[y, x] > _ALONE * least
+            over[y + 1, x + 1] = levels[y, x] > threshold
+    for y in range(height):
+        _mark(changed[y], levels[y], over[y], over[y + 1], over[y + 2], F32(_ALONE * threshold))
     return changed

@@ -10,6 +10,8 @@ from typing import Any
 import cv2
 import numpy as np
 
+from streampipe.motion.cells import count_marked
+
 _BAND = 0.2  # of the height, at the top and at the bottom
 _TALLEST, _WIDEST = 0.12, 0.4  # of the picture
 _STROKE_LEVELS = 30  # how much a cell changes when a stroke comes or goes
@@ -55,7 +57,7 @@ def _band_rows(cells: Any) -> int:
 def could_be_clocks(changed: Any) -> bool:
     """Whether something has changed, and all of it is where clocks are."""
     band = _band_rows(changed)
-    return bool(changed.any() and not changed[band:-band].any())
+    return count_marked(changed[band:-band]) == 0 < count_marked(changed)
 
 
 class Clocks:

@@ -6,7 +6,7 @@ from typing import Any
 import cv2
 import numpy as np
 
-from streampipe.motion.cells import cells_of, changed_cells
+from streampipe.motion.cells import cells_of, changed_cells, count_marked
 from streampipe.motion.clocks import Clocks, could_be_clocks
 from streampipe.motion.luma import Luma
 from streampipe.runtime.state import Item, PerSource
@@ -35,7 +35,7 @@ class Gate:
             step = cv2.absdiff(self._cells, cells_before)
             for line in self._clocks.ticking_lines(changed, step, luma.time_s, luma.time_s - before.time_s):
                 self._reference[line], changed[line] = self._cells[line], 0
-        return cv2.countNonZero(changed) / changed.size
+        return count_marked(changed) / changed.size
 
     @property
     def has_reference(self) -> bool:
@@ -49,13 +49,13 @@ class Gate:
 
     def let_through(self) -> None:
         """The latest frame becomes the one to compare with."""
-        self._seen, self._reference = self._latest, self._cells.copy()
+        self._seen, self._reference = self._latest, self._cells
 
 
 def load_gate() -> None:
     """Compile it, or read it from the disk, before the clock starts."""
     cells = cells_of(np.zeros((2, 2), np.uint8))
-    changed_cells(cells, cells, _LEVELS)
+    count_marked(changed_cells(cells, cells, _LEVELS))
 
 
 class StillDropper:

@@ -1,6 +1,5 @@
 """A pipeline's options. Python, the command line and config files all read this one definition."""
 
-import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping
@@ -17,7 +16,7 @@ from streampipe.options.grid import Grid
 from streampipe.options.outputs import Folder, StandardOutput, StreamAddress, check_outputs
 from streampipe.options.sizing import Sizing
 from streampipe.options.source import MOTION_MEANING, RTSP_CLIENT_MEANING, TLS_VERIFY_MEANING
-from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
+from streampipe.options.tensor import TensorOptions, check_batch_bytes, tensor_bytes
 from streampipe.runtime.text import name_of
 
 _CHOOSING = Tag.RUN | Tag.PACK | Tag.MAP | Tag.FRAMES
@@ -254,9 +253,7 @@ class Options(TensorOptions):
             raise ConfigError("with detect_every=auto no frame waits for the model, so its budget cannot drop")
         if self.size and not self.transform:  # Otherwise the first picture tells.
             channels = 1 if self.channels in ("grey", "stored") else 3
-            check_batch_bytes(
-                self.batch_size * (self.clip or 1), channels * math.prod(self.size) * SAMPLE_BYTES[self.dtype]
-            )
+            check_batch_bytes(self.batch_size * (self.clip or 1), tensor_bytes((channels, *self.size), self.dtype))
 
     def _check_clips(self) -> None:
         if self.clip_hop and not self.clip:

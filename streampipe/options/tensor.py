@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,13 @@ from streampipe.options.style import NORMALIZATIONS, MeanStd, Style
 
 MAX_SIDE = 16384
 MAX_BATCH_BYTES = 8 * 10**9
-SAMPLE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "uint8": 1}
+_SAMPLE_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, "uint8": 1}
 _RESIZING = Tag.RUN | Tag.PACK | Tag.MAP | Tag.FRAMES
 _NUMBERS = Tag.RUN | Tag.MAP | Tag.VALUES
+
+
+def tensor_bytes(shape: Sequence[int], dtype: str) -> int:
+    return math.prod(shape) * _SAMPLE_BYTES[dtype]
 
 
 def check_batch_bytes(frames: int, frame_bytes: int) -> None:

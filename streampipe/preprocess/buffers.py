@@ -1,6 +1,5 @@
 """What a preprocessor is, and the one that runs the fused CPU kernel."""
 
-import math
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 
 from streampipe.errors import ConfigError, SourceError
 from streampipe.options.style import Style
-from streampipe.options.tensor import SAMPLE_BYTES, check_batch_bytes
+from streampipe.options.tensor import check_batch_bytes, tensor_bytes
 from streampipe.picture import Picture
 from streampipe.preprocess.cpu import Kernel, kernel_for
 from streampipe.preprocess.fitting import Fitter
@@ -34,6 +33,10 @@ class BatchBuffer:
 
     def copy_row(self, slot: int, source: Any, source_slot: int) -> None:
         """In place of ``prepare``, from another buffer of the same kind and shape."""
+        raise NotImplementedError
+
+    def row(self, slot: int) -> torch.Tensor:
+        """A view, whatever the other slots hold."""
         raise NotImplementedError
 
     def finish(self, slots: list[int]) -> list[list[int]]:
@@ -146,7 +149,7 @@ class CpuPreprocessor(Preprocessor):
         self.pool.clear()
 
     def new_buffer(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> BatchBuffer:
-        check_batch_bytes(capacity, math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype])
+        check_batch_bytes(capacity, tensor_bytes(shape[1], shape[0].dtype))
         return _CpuBuffer(self.fitter, shape[0], *self.pool.take((capacity, *shape[1]), shape[0].dtype))
 
     def describe(self) -> dict[str, Any]:
@@ -166,6 +169,9 @@ class _CpuBuffer(BatchBuffer):
 
     def copy_row(self, slot: int, source: "_CpuBuffer", source_slot: int) -> None:
         self.placements[slot], self._array[slot] = source.placements[source_slot], source._array[source_slot]
+
+    def row(self, slot: int) -> torch.Tensor:
+        return as_delivered(self._tensor, self._style)[slot]
 
     def tensor(self, slots: list[int]) -> torch.Tensor:
         return as_delivered(without_holes(self._tensor, slots), self._style)

@@ -1,7 +1,6 @@
 """Parts of pictures as one tensor, straight from their planes."""
 
 import itertools
-import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -12,7 +11,7 @@ import torch
 
 from streampipe.errors import ConfigError
 from streampipe.options.definition import from_mapping
-from streampipe.options.tensor import SAMPLE_BYTES, TensorOptions, check_batch_bytes
+from streampipe.options.tensor import TensorOptions, check_batch_bytes, tensor_bytes
 from streampipe.picture import Format, Picture
 from streampipe.preprocess.buffers import CpuPreprocessor, as_delivered
 from streampipe.preprocess.cpu import kernel_for
@@ -82,7 +81,7 @@ class Cropper:
         if any(each.size != size for each in placements) or len({kernel.plan.shape for kernel in kernels}) > 1:
             raise ConfigError(_ONE_SIZE)
         shape = kernels[0].plan.shape
-        check_batch_bytes(len(placements), math.prod(shape) * SAMPLE_BYTES[style.dtype])
+        check_batch_bytes(len(placements), tensor_bytes(shape, style.dtype))
         tensor, array = pool.take((len(placements), *shape), style.dtype)
         starts = [0, *itertools.accumulate(len(own) for _, own in parts)]
 

@@ -3,6 +3,8 @@
 import math
 import weakref
 from collections import OrderedDict, deque
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,22 @@ class _Loan(weakref.ref[NDArray[Any]]):
 
     __slots__ = ("buffer",)
     buffer: NDArray[np.uint8]
+
+
+def _follows(before: torch.Tensor, tensor: torch.Tensor) -> bool:
+    return (
+        tensor.data_ptr() == before.data_ptr() + before.nbytes
+        and tensor.untyped_storage() is before.untyped_storage()
+        and (tensor.shape, tensor.stride(), tensor.dtype) == (before.shape, before.stride(), before.dtype)
+    )
+
+
+def _runs(tensors: list[torch.Tensor]) -> Iterator[tuple[int, torch.Tensor]]:
+    """Neighbouring rows of a batch as one view, with its first position. Each copy must win back the GIL."""
+    starts = [i for i in range(len(tensors)) if not (i and _follows(tensors[i - 1], tensors[i]))]
+    for start, stop in pairwise([*starts, len(tensors)]):
+        first = tensors[start]
+        yield start, first.as_strided((stop - start, *first.shape), (first.numel(), *first.stride()))
 
 
 class Pool:
@@ -48,11 +66,12 @@ class Pool:
         ):
             return torch.stack(tensors)
         is_channels_last = first.ndim == 3 and not first.is_contiguous() and first.permute(1, 2, 0).is_contiguous()
-        order = (1, 2, 0) if is_channels_last and keeps_layout else range(first.ndim)
-        stack, array = self.take((len(tensors), *first.permute(*order).shape), dtype)
-        for row, tensor in zip(array, tensors, strict=True):  # torch's own copy would set its threads spinning.
-            np.copyto(row, tensor.permute(*order).view(_SAME_BITS.get(dtype, tensor.dtype)).numpy())
-        return stack.permute(0, 3, 1, 2) if is_channels_last and keeps_layout else stack
+        turns = is_channels_last and keeps_layout
+        stack, array = self.take((len(tensors), *(first.permute(1, 2, 0) if turns else first).shape), dtype)
+        for start, run in _runs(tensors):  # torch's own copy would set its threads spinning.
+            rows = (run.permute(0, 2, 3, 1) if turns else run).view(_SAME_BITS.get(dtype, run.dtype)).numpy()
+            np.copyto(array[start : start + len(rows)], rows)
+        return stack.permute(0, 3, 1, 2) if turns else stack
 
     def take(self, shape: tuple[int, ...], dtype: str) -> tuple[torch.Tensor, NDArray[Any]]:
         """The same memory twice: as the caller sees it, and as the kernel does. Keep the first to use the second."""

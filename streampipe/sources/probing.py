@@ -99,7 +99,7 @@ def _decoding(video: Demuxer, fps: float | None, options: Options) -> str:
             return str(one_decoder(video, str(doubt), cores, paced_among))
     # Frames are taken to wait as planes, as they do with a model or an output.
     settings = {"cores": cores, "workers": cores, "paced_among": paced_among}
-    return str(choose_strategy(video, first, is_only_task=True, tensor_bytes=0, **settings))
+    return str(choose_strategy(video, first, is_only_task=True, tensor_bytes=0, for_clips=False, **settings))
 
 
 def _coded_facts(decoder: Decoder, decoded: Decoded, is_interlaced: bool, decoding: str, options: Options) -> Facts:

@@ -1,5 +1,9 @@
 """Tensors made on the decoding threads are those that the plain way makes."""
 
+import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -88,6 +92,45 @@ def test_any_mix_of_files_gives_the_plain_tensors(files, data, options):
     assert_same(run(paths, **options), run(paths, **options, **PLAIN))
 
 
+@settings(max_examples=50)
+@given(
+    data=st.data(),
+    options=st.fixed_dictionaries(
+        {"clip": st.sampled_from([2, 5, 16]), "batch_size": st.integers(1, 3), "workers": st.integers(1, 3)},
+        optional={
+            "clip_hop": st.sampled_from([1, 5, 7]),
+            "layout": st.sampled_from(["hwc", "channels_last"]),
+            "start": st.just(0.43),
+        },
+    ),
+)
+def test_any_mix_of_files_gives_the_plain_clips(files, data, options):
+    names = data.draw(st.lists(st.sampled_from(list(files)), min_size=1, max_size=3, unique=True))
+    paths = [files[name] for name in names]
+    assert_same(run(paths, lambda batch, _: batch.tensor.fill_(-7), **options), run(paths, **options, **PLAIN))
+
+
+@pytest.mark.parametrize("hop", [None, 3])
+@pytest.mark.parametrize("keyframes", ["10", "1000"])
+def test_a_clip_waits_as_tensors_and_still_has_its_pictures(clip, keyframes, hop):
+    path = clip(None, 30, options=SHORT_GOPS | {"g": keyframes})
+    clips = [batch.clips[0] for batch in streampipe.Pipeline(path, size=32, clip=6, clip_hop=hop, workers=2)]
+    assert [made_early(frames) for frames in clips] == [6] * len(clips)
+    assert list(map(numbers, clips)) == [list(range(first, first + 6)) for first in range(0, 25, hop or 6)]
+
+
+@pytest.mark.parametrize("options", [{}, {"clip_hop": 3}, {"fps": 12}, {"clips_per_video": 1}, {"clips_per_video": 4}])
+def test_a_datasets_clips_are_the_plain_frames(files, options):
+    paths = [path for name, path in files.items() if name != "damaged"]
+    plain, count = run(paths, **PLAIN)[0], 0
+    for sample in streampipe.FrameDataset(paths, size=32, clip=5, seed=1, **options):
+        frames = [plain[sample["source"], index] for index in sample["indices"].tolist()]
+        count += 1
+        assert torch.equal(sample["image"], torch.stack(frames))
+        sample["image"].fill_(-7)
+    assert count >= len(paths)
+
+
 @pytest.mark.parametrize("batch_size", [1, 8])
 def test_a_folder_read_in_turn_gives_the_plain_tensors(files, batch_size):
     folder = files["damaged"].parent
@@ -147,3 +190,25 @@ def test_tensors_larger_than_their_planes_do_not_wait_in_their_place(short, size
 def test_a_region_outside_the_picture_is_still_an_error_that_names_the_file(short):
     with pytest.raises(streampipe.StreamPipeError, match=r"short\.mp4.*roi"):
         list(streampipe.Pipeline(streampipe.Source(short, roi=(500, 500, 600, 600)), size=32))
+
+
+def test_readers_side_by_side_never_get_the_same_row():
+    """Each looped file has a reader of its own."""
+    maker, interval_s = early.EarlyMaker(None, 8, None, for_clips=False), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as readers:
+            shares = list(readers.map(lambda _: [maker.next_row() for _ in range(20_000)], range(4)))
+    finally:
+        sys.setswitchinterval(interval_s)
+    assert len({row for share in shares for row in share}) == 80_000
+
+
+def test_looped_files_give_the_plain_tensors(files):
+    paths, seen = [files["b-frames"], files["without PTS"]], 0
+    plain, lengths = run(paths, **PLAIN)[0], {"b.mp4": 47, "plain.avi": 21}
+    with streampipe.Pipeline([streampipe.Source(path, loop=True) for path in paths], size=32, batch_size=4) as pipe:
+        for batch in itertools.islice(pipe, 100):
+            for tensor, frame in zip(batch.tensor, batch.frames, strict=True):
+                seen += torch.equal(tensor, plain[frame.source, frame.index % lengths[frame.source]])
+    assert seen == 400

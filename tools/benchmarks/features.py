@@ -16,10 +16,10 @@ from torchvision.transforms import v2
 import streampipe
 from tools.benchmarks import peers, seeking
 from tools.benchmarks.datasets import loaded
-from tools.benchmarks.models import OBJECTS, predict, yolo
+from tools.benchmarks.models import OBJECTS, check_same_boxes, predict, yolo
 from tools.benchmarks.models import ours as with_model
 from tools.benchmarks.saving import encode
-from tools.benchmarks.sweep import Videos, command, compare, encoded, on_video, title
+from tools.benchmarks.sweep import Videos, command, compare, encoded, first_batch, on_video, title
 from tools.benchmarks.timing import check_same, count, run_parts
 from tools.benchmarks.video import frames_of, ours
 from tools.yolo import exported, random_yolo, threshold_for
@@ -44,6 +44,10 @@ def squares(parts, batch_size=1):
     return peers.into_one_tensor(small, SIDE, batch_size, (0, 0, SIDE, SIDE), bgr=True)
 
 
+def first_of(source, **options):
+    return next(iter(streampipe.Pipeline(source, **options)))
+
+
 def random_parts(path):
     for bgr in read_ahead(path):
         top, left, height, width = v2.RandomResizedCrop.get_params(
@@ -60,9 +64,7 @@ def region(path):
     def opencv(frames):
         return squares(bgr[top : 3 * top, left : 3 * left] for bgr in frames)
 
-    check_same(
-        "OpenCV", next(iter(streampipe.Pipeline(source, **options))).tensor, next(opencv(peers.captured(path))), 3
-    )
+    check_same("OpenCV", first_of(source, **options).tensor, next(opencv(peers.captured(path))), 3)
     return {"streampipe": partial(ours, source, **options), "OpenCV": lambda: frames_of(opencv, read_ahead(path))}
 
 
@@ -74,14 +76,18 @@ def crops(path):
     def cut():
         return sum(len(batch.crops([boxes]).tensor) for batch in streampipe.Pipeline(path, size=SIDE)) // CROPS
 
-    def opencv():
-        parts = (part for bgr in read_ahead(path) for part in (bgr, *(bgr[b:d, a:c] for a, b, c, d in boxes)))
-        return sum(1 for _ in squares(parts, CROPS + 1))
+    def opencv(frames):
+        """The whole picture too, as a pipeline makes its tensor."""
+        return squares((part for bgr in frames for part in (bgr, *(bgr[b:d, a:c] for a, b, c, d in boxes))), CROPS + 1)
 
-    return {"streampipe": cut, "OpenCV": opencv}
+    check_same("OpenCV", first_of(path, size=SIDE).crops([boxes]).tensor, next(opencv(peers.captured(path)))[1:], 3)
+    return {"streampipe": cut, "OpenCV": lambda: sum(1 for _ in opencv(read_ahead(path)))}
 
 
 def clips(path):
+    first = first_of(path, size=SIDE, clip=CLIP).tensor[0]
+    check_same("OpenCV", first, first_batch(peers.tuned_opencv(path, SIDE, CLIP)), 3)
+    check_same("PyAV", first, first_batch(peers.pyav_swscale(path, SIDE, CLIP)), peers.ROUGH_LEVELS)
     return {
         "streampipe": lambda: CLIP * ours(path, size=SIDE, clip=CLIP),
         "OpenCV": partial(frames_of, peers.tuned_opencv, path, SIDE, CLIP),
@@ -90,6 +96,9 @@ def clips(path):
 
 
 def random_crop(path):
+    batch = first_of(path, transform=RANDOM_CROP, seed=0)  # The peer is checked on the part that this drew.
+    left, top, right, bottom = batch.frames[0].to_source([0, 0, SIDE, SIDE]).round().astype(int)
+    check_same("OpenCV", batch.tensor, next(squares([next(peers.captured(path))[top:bottom, left:right]])), 3)
     return {
         "streampipe": partial(ours, path, transform=RANDOM_CROP),
         "OpenCV": lambda: frames_of(squares, random_parts(path)),
@@ -98,25 +107,29 @@ def random_crop(path):
 
 def motion(path):
     """In frames read. The peer's gate is the usual one: a difference of blurred, small grey pictures."""
+    box = peers.letterbox(*peers.displayed_size(path), SIDE)
 
     def gated():
         count(pipe := streampipe.Pipeline(path, size=SIDE, motion=True))
         return pipe.source_states[0].read
 
+    def moving(frames, last=None):
+        for bgr in frames:
+            small = cv2.resize(bgr, box[:1:-1])
+            grey = cv2.blur(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY), (3, 3))
+            if last is None or np.count_nonzero(cv2.absdiff(grey, last) > 12) > 4:
+                last = grey
+                yield small
+
+    def tensors(frames):
+        return peers.into_one_tensor(moving(frames), SIDE, 1, box, bgr=True)
+
     def opencv():
-        numbers, box = itertools.count(), peers.letterbox(*peers.displayed_size(path), SIDE)
-
-        def moving(last=None):
-            for bgr, _ in zip(read_ahead(path), numbers, strict=False):
-                small = cv2.resize(bgr, box[:1:-1])
-                grey = cv2.blur(cv2.cvtColor(small, cv2.COLOR_BGR2GRAY), (3, 3))
-                if last is None or np.count_nonzero(cv2.absdiff(grey, last) > 12) > 4:
-                    last = grey
-                    yield small
-
-        frames_of(partial(peers.into_one_tensor, bgr=True), moving(), SIDE, 1, box)
+        numbers = itertools.count()
+        frames_of(tensors, (bgr for bgr, _ in zip(read_ahead(path), numbers, strict=False)))
         return next(numbers)
 
+    check_same("OpenCV", first_of(path, size=SIDE, motion=True).tensor, next(tensors(peers.captured(path))), 3)
     return {"streampipe": gated, "OpenCV": opencv}
 
 
@@ -137,7 +150,12 @@ def annotated_video(path):
             cv2.putText(bgr, "person", box[:2], cv2.FONT_HERSHEY_SIMPLEX, 1, (0, 255, 0), 2)
             yield av.VideoFrame.from_ndarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420), "yuv420p")
 
-    return {"streampipe": saved, "OpenCV": lambda: encode(drawn(), path.with_name("theirs.mp4"), height, width)}
+    def opencv():
+        return encode(drawn(), path.with_name("theirs.mp4"), height, width)
+
+    saved(), opencv()
+    check_same("OpenCV", *(next(peers.captured(path.with_name(name))) / 255 for name in ("ours.mp4", "theirs.mp4")), 6)
+    return {"streampipe": saved, "OpenCV": opencv}
 
 
 def by_position(path):
@@ -168,7 +186,8 @@ def models(footage, work):
     model = small_yolo(footage, work)
     for size, path in small_and_large(footage, work, 60, 40).items():
         threshold = threshold_for(model, path, OBJECTS)
-        peer = partial(predict, yolo(model), path, threshold, 1)
+        check_same_boxes(path, model, theirs := yolo(model), threshold)
+        peer = partial(predict, theirs, path, threshold, 1)
         for every in 1, 5:
             run = with_model(path, model=model, threshold=threshold, detect_every=every)
             compare(f"{size}, detect_every={every}", {"streampipe": run, "predict on every frame": peer})
@@ -205,6 +224,12 @@ def loader(footage, work):
         for name, (options, peer) in cases.items():
             dataset, batch_size = streampipe.FrameDataset(paths, **options), 2 if "clip" in options else 16
             loaded(dataset, 0, batch_size)
+            if "transform" not in options:  # ``random_crop`` checks that peer.
+                check_same(
+                    name,
+                    *(first_batch(sample["image"] for sample in each) for each in (dataset, peer)),
+                    peers.ROUGH_LEVELS,
+                )
             theirs = {f"{n} workers": partial(loaded, peer, n, batch_size) for n in (0, peers.CORES)}
             compare(f"{size}, {name}", {"streampipe": partial(loaded, dataset, 0, batch_size), **theirs})
 

@@ -1,6 +1,5 @@
 """Batches made on a GPU: planes are staged frame by frame, and one kernel makes the batch."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 
 from streampipe.options.style import Style
-from streampipe.options.tensor import SAMPLE_BYTES, check_batch_bytes
+from streampipe.options.tensor import check_batch_bytes, tensor_bytes
 from streampipe.picture import CardPicture, Picture
 from streampipe.preprocess.buffers import BatchBuffer, Preprocessor, as_delivered
 from streampipe.preprocess.cpu import Kernel
@@ -33,7 +32,7 @@ class DevicePreprocessor(Preprocessor):
         self.device, self.converter = device, checked_converter(device, fitter.style, self.fallbacks)
 
     def new_buffer(self, shape: tuple[Style, tuple[int, ...]], capacity: int) -> BatchBuffer:
-        check_batch_bytes(capacity, math.prod(shape[1]) * SAMPLE_BYTES[shape[0].dtype])
+        check_batch_bytes(capacity, tensor_bytes(shape[1], shape[0].dtype))
         return _DeviceBuffer(self, shape[0])
 
     def plan_ahead(self, picture: Picture, placement: Placement, style: Style) -> None:

@@ -61,6 +61,8 @@ class _PlannedReader:
 
     def read(self) -> None:
         job = self._job
+        if maker := job.context.batcher.early:
+            maker.begin_file()
         try:
             self._follow_planner()
         except Doubt:
@@ -107,7 +109,7 @@ class _PlannedReader:
     def _begin_task(self, plan: GopPlan) -> None:
         job, context, maker = self._job, self._job.context, self._job.context.batcher.early
         tensor_bytes = 0
-        if maker and self._is_dense(plan):
+        if maker and self._may_be_early(plan):
             tensor_bytes = maker.tensor_bytes(job.state, job.video.picture_size, job.video.plane_bytes)
         strategy = choose_strategy(
             job.video,
@@ -118,6 +120,7 @@ class _PlannedReader:
             paced_among=context.paced_among(job.state),
             is_only_task=self._turn.is_last and self._is_first_task,
             tensor_bytes=tensor_bytes,
+            for_clips=bool(context.options.clip),
         )
         self._splitting, self._is_early = strategy.why_not_split is None, strategy.is_early
         job.video.note_keyframe(plan.gop.packets[0].packet, plan.gop.preamble)
@@ -143,13 +146,14 @@ class _PlannedReader:
             return {}
         wanted = sorted((coded for coded in plan.packets if coded.wanted), key=attrgetter("index"))
         rows = {coded: maker.next_row() for coded in wanted}
-        if not (self._is_early and self._is_dense(plan)):
+        if not (self._is_early and self._may_be_early(plan)):
             return {}
         return {coded.index: row for coded, row in rows.items() if not coded.info.leading}
 
-    def _is_dense(self, plan: GopPlan) -> bool:
-        """Where only some frames are wanted, decoding is all that counts, and doing it again is slow."""
-        return not plan.sampled and self._job.selection.wanted is None and plan.gop.exact
+    def _may_be_early(self, plan: GopPlan) -> bool:
+        """Where only some frames are wanted, decoding again is slow. A dataset never asks for that."""
+        is_dense = not plan.sampled and self._job.selection.wanted is None
+        return plan.gop.exact and (is_dense or self._job.state.clips is not None)
 
     def _end_task(self) -> None:
         if self._task:

@@ -52,6 +52,7 @@ def choose_strategy(
     paced_among: int,
     is_only_task: bool,
     tensor_bytes: int,
+    for_clips: bool,
     reach: int = 1,
 ) -> Strategy:
     """For a file that is being planned, from this GOP on. ``tensor_bytes`` is 0 unless tensors may be made early."""
@@ -71,7 +72,8 @@ def choose_strategy(
     }
     if why := next((reason for reason, holds in reasons.items() if holds), None):
         strategy = one_decoder(video, why, cores, paced_among)
-        return strategy._replace(is_early=is_early and strategy.threads == 1)
+        # What frame threads made is in another core's cache. It pays all the same not to hold a whole clip's planes.
+        return strategy._replace(is_early=is_early and (strategy.threads == 1 or for_clips))
     ahead = max(plan.wanted, SHORTEST_TASK) + _spare_frames(video) // 2
     # Tasks that pick a few frames differ much in length, so several must fit behind a long one.
     if plan.wanted < len(plan.gop.shown):
