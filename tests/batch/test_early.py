@@ -15,7 +15,7 @@ import streampipe
 from streampipe.batch import early
 from streampipe.picture import DeferredPicture
 from streampipe.sources.file import strategy
-from tests.support import adds_up, numbers
+from tests.support import adds_up, ffmpeg, numbers
 from tools.clips import number_in, write_clip
 
 SHORT_GOPS = {"g": "10", "sc_threshold": "0"}
@@ -31,6 +31,8 @@ def files(tmp_path_factory):
         "another size": write_clip(folder / "wide.mp4", 33, (96, 192), options=SHORT_GOPS),
         "open GOPs": write_clip(folder / "open.mp4", 50, codec="libx265", options=open_gops),
         "without PTS": write_clip(folder / "plain.avi", 21, options=SHORT_GOPS),
+        "raw": write_clip(folder / "raw.h264", 38, options=SHORT_GOPS),
+        "raw, open GOPs": write_clip(folder / "raw.hevc", 40, codec="libx265", options=open_gops),
         "one frame": write_clip(folder / "one.mp4", 1),
         "damaged": write_clip(folder / "damaged.ts", 60, options=SHORT_GOPS),
     }
@@ -157,6 +159,22 @@ def test_pictures_come_in_any_order_after_the_run_and_the_file_are_gone(clip):
     path.unlink()
     order = np.random.default_rng(0).permutation(35).tolist()
     assert made_early(frames) == 35 and numbers(frames[index] for index in order) == order
+
+
+@pytest.mark.parametrize("name", ["raw", "raw, open GOPs"])
+@pytest.mark.parametrize("options", [{}, {"start": 0.43, "end": 1.1}, {"end": 0.75}])
+def test_frames_that_are_matched_by_counting_find_their_own_pictures(files, name, options):
+    frames = run(files[name], **options)[1][::-1]
+    assert numbers(frames) == [frame.index for frame in frames]
+    assert made_early(frames) == len(frames) > 0 or name != "raw"
+
+
+def test_b_frames_that_were_copied_into_an_mp4_without_their_order(files, tmp_path):
+    """Its edit list then hides the first packets."""
+    ffmpeg("-i", files["raw"], "-c", "copy", path := tmp_path / "a.mp4")
+    ours, plain = run(path), run(path, **PLAIN)
+    assert_same(ours, plain)
+    assert made_early(ours[1]) == len(plain[1]) and numbers(ours[1][::-1]) == numbers(plain[1][::-1])
 
 
 def test_a_picture_that_was_asked_for_is_kept(short):

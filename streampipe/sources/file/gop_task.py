@@ -11,7 +11,7 @@ from streampipe.decode.decoder import Decoded
 from streampipe.decode.skipping import SkipPolicy
 from streampipe.picture import Picture
 from streampipe.runtime.channel import Channel
-from streampipe.sources.file.gops import Gop, GopPacket
+from streampipe.sources.file.gops import HIDDEN, Gop, GopPacket
 from streampipe.sources.file.job import FileJob
 from streampipe.sources.file.plain_task import PlainTask
 from streampipe.sources.file.planner import GopPlan
@@ -26,7 +26,6 @@ _PACKETS_AHEAD = 256
 _CHUNK, _CHUNK_S = 32, 0.003
 _EARLY_CHUNK_S, _EARLY_CHUNK_BYTES = 0.02, 24 << 20  # Those whose tensors are made can wait.
 _MOST_HELD = 96  # frames that a decoder could be holding back: 16 for reordering, and a chunk
-_HIDDEN = -1  # the index of a packet that an edit list hides
 
 
 class GopTask:
@@ -96,12 +95,9 @@ class GopTask:
             self._change_decoder()
         if self._decoder.hides_damage and has_hole(coded.packet):
             raise Doubt("a part of a packet may be missing")
-        if coded.index != _HIDDEN:
+        if coded.index != HIDDEN:
             heapq.heappush(self._expected, (coded.index, coded, self._gops))
-        # A frame carries its packet's pts. Where frames are matched by counting, only clean keyframes are sure.
-        is_sure = plan.gop.exact or info.entry is EntryPoint.CLEAN or coded.index == _HIDDEN
-        coded.packet.pts, coded.packet.dts = coded.index if is_sure else None, None
-        self._take(self._decoder.feed(coded.packet, plan.gop.preamble))
+        self._take(self._decoder.feed(plan.gop.labelled(coded), plan.gop.preamble))
         if self._decoded and (state.timed or self._is_chunk_full()):
             self._match()
         if len(self._expected) > _MOST_HELD + self._decoder.threads:
@@ -110,10 +106,17 @@ class GopTask:
     def _take(self, frames: list[Decoded]) -> None:
         """The books are kept later, for several frames at once: decoding pushes the interpreter out of the cache."""
         for decoded in frames:
+            if decoded.token is None and self._rows:
+                decoded = decoded._replace(token=self._counted_index())
             if decoded.token in self._rows and (early := self._make_early(decoded)):
                 self._early[decoded.token] = early
                 decoded = Decoded(None, *decoded[1:])  # Its planes go back to the decoder.
             self._decoded.append(decoded)
+
+    def _counted_index(self) -> int | None:
+        """That of the next frame to come out, if nothing goes wrong. ``_match`` checks it."""
+        position = sum(each.token != HIDDEN for each in self._decoded)
+        return sorted(self._expected)[position][0] if position < len(self._expected) else None
 
     def _make_early(self, decoded: Decoded) -> EarlyTensor | None:
         row, maker = self._rows.pop(decoded.token), self._worker.context.batcher.early
@@ -137,7 +140,7 @@ class GopTask:
         """Whether a paced frame is past a ``drop`` budget, and whether the next keyframe is due already."""
         context, epoch_s = self._worker.context, self._worker.queue.epoch_s
         dropping_s = context.policy.limits.before_decoding_s("drop")
-        if epoch_s is None or not dropping_s or coded.index == _HIDDEN:
+        if epoch_s is None or not dropping_s or coded.index == HIDDEN:
             return None, False
         clock_s = context.clock.now() - epoch_s
         return "budget" if clock_s - coded.time_s > min(dropping_s) else None, clock_s >= plan.next_key_s
@@ -155,7 +158,7 @@ class GopTask:
         if self._decoder.has_deinterlaced:  # which takes the frames on both sides
             raise Doubt("it is interlaced")
         for decoded in frames:
-            if decoded.token == _HIDDEN:
+            if decoded.token == HIDDEN:
                 continue
             if not self._expected or decoded.damaged:
                 raise Doubt("a frame is not as predicted")
@@ -188,7 +191,7 @@ class GopTask:
             keeps = not self._worker.is_too_large_to_keep(early.format.nbytes)
             return maker.without_planes(early, decode_again, keeps=keeps)
         picture = self._decoder.picture(decoded)
-        if self._worker.is_too_large_to_keep(picture.nbytes) and gops[-1].exact and not coded.info.leading:
+        if self._worker.is_too_large_to_keep(picture.nbytes) and gops[-1].can_decode_again and not coded.info.leading:
             picture.decode_again = decode_again
         return picture
 

@@ -10,6 +10,7 @@ from streampipe.decode.container import CodecTemplate, Demuxer
 # A longer GOP is cut into pieces, so that memory does not grow with the keyframe gap.
 _MOST_PACKETS = 1024
 _MOST_BYTES = 64 << 20
+HIDDEN = -1  # the index of a packet that shows no frame, as when an edit list hides it
 _RESTART_S = 1.0  # A DTS that goes back further is another recording's.
 
 
@@ -22,7 +23,7 @@ class GopPacket:
     pts_s: float | None  # or its DTS, where it has no PTS
     is_ours: bool = True  # False in another process's share
     # The planner's prediction:
-    index: int = -1  # -1 if it shows no frame
+    index: int = HIDDEN
     time_s: float = 0.0
     wanted: bool = False
 
@@ -44,6 +45,17 @@ class Gop:
     @property
     def leading(self) -> list[GopPacket]:
         return [coded for coded in self.packets if coded.info.leading]
+
+    @property
+    def can_decode_again(self) -> bool:
+        """Whether a new decoder's frames can be told apart. Counting them takes a start at which none is missing."""
+        return self.exact or self.entry is EntryPoint.CLEAN
+
+    def labelled(self, coded: GopPacket) -> Any:
+        """Its packet, whose frame will carry its index. Where frames are counted, only a clean keyframe's is sure."""
+        is_sure = self.exact or coded.info.entry is EntryPoint.CLEAN or coded.index == HIDDEN
+        coded.packet.pts, coded.packet.dts = coded.index if is_sure else None, None
+        return coded.packet
 
 
 def _times_by_dts(shown: list[GopPacket], video: Demuxer) -> list[float | None]:

@@ -153,7 +153,7 @@ class _PlannedReader:
     def _may_be_early(self, plan: GopPlan) -> bool:
         """Where only some frames are wanted, decoding again is slow. A dataset never asks for that."""
         is_dense = not plan.sampled and self._job.selection.wanted is None
-        return plan.gop.exact and (is_dense or self._job.state.clips is not None)
+        return plan.gop.can_decode_again and (is_dense or self._job.state.clips is not None)
 
     def _end_task(self) -> None:
         if self._task:

@@ -10,7 +10,7 @@ from streampipe.options.pipeline import Options
 from streampipe.picture import Picture
 from streampipe.runtime.clock import Clock
 from streampipe.runtime.locks import new_lock
-from streampipe.sources.file.gops import Gop
+from streampipe.sources.file.gops import HIDDEN, Gop
 from streampipe.sources.file.numbering import Selection
 from streampipe.sources.file.plain import PlainDecoding, PlainFrame
 from streampipe.sources.file.planner import Planner
@@ -20,17 +20,26 @@ _RECENT = 8  # pictures kept, for the threads that save a batch's frames slightl
 
 
 def _decode(decoder: Decoder, gops: Sequence[Gop]) -> Iterator[Decoded]:
-    """All but the leading frames. Each one's token is its index."""
+    """All but the leading frames."""
     for gop in gops:
         for coded in gop.packets:
             if not coded.info.leading:
-                coded.packet.pts, coded.packet.dts = coded.index, None
-                yield from decoder.feed(coded.packet, gop.preamble)
+                yield from decoder.feed(gop.labelled(coded), gop.preamble)
     yield from decoder.drain()
 
 
+def _counted(frames: Iterator[Decoded], gop: Gop) -> Iterator[Decoded]:
+    """Gives each its index as its token."""
+    indices = [coded.index for coded in gop.shown if not coded.info.leading]
+    for index, decoded in zip(indices, (each for each in frames if each.token != HIDDEN), strict=False):
+        if decoded.token not in (None, index):
+            return
+        yield decoded._replace(token=index)
+
+
 def _whole_pictures(decoder: Decoder, gops: Sequence[Gop]) -> Iterator[tuple[int | None, Picture]]:
-    return ((each.token, decoder.picture(each)) for each in _decode(decoder, gops) if not each.damaged)
+    frames = _decode(decoder, gops) if gops[-1].exact else _counted(_decode(decoder, gops[-1:]), gops[-1])
+    return ((each.token, decoder.picture(each)) for each in frames if not each.damaged)
 
 
 class Redecoder:
