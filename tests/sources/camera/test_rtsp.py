@@ -1,13 +1,18 @@
 """Setting a session up with cameras of every habit."""
 
+import contextlib
 import json
 import socket
+import threading
 import time
 from datetime import UTC, datetime
 
 import pytest
 
 import streampipe
+from streampipe.decode.network import Network
+from streampipe.runtime.clock import Clock
+from streampipe.sources.camera.rtsp.stream import RtspStream
 from tests.cameras.rtsp import HANG_UP, Rtcp, RtspCamera, describe, interleaved, paced
 from tests.cameras.server import Guard
 from tests.cameras.streams import FIRST_TIMESTAMP, coded, rtp_packets, sender_report
@@ -117,6 +122,24 @@ def test_a_session_is_kept_alive_through_a_new_nonce_and_a_refused_method(stream
     camera = RtspCamera(stream, [*paced(rtp_packets(stream), 40), HANG_UP], guard=guard, answer=answer, timeout_s=1)
     assert read(camera, stream, camera.url("admin:secret@"), transport=transport) == ALL
     assert camera.methods()[5:9] == ["GET_PARAMETER", "GET_PARAMETER", "OPTIONS", "OPTIONS"]
+
+
+@pytest.mark.parametrize("transport", ["tcp", "udp"])
+def test_frames_that_wait_unread_when_the_camera_hangs_up_are_kept(stream, transport):
+    all_sent = threading.Event()
+
+    def script():
+        yield from (packet for packet in rtp_packets(stream) if packet.frame < 5)
+        all_sent.set()
+        yield HANG_UP
+
+    with RtspCamera(stream, script()) as camera:
+        settings = streampipe.Source(camera.url(), transport=transport)
+        reader = RtspStream("cam", settings, Network(timeout_s=10), Clock())
+        assert all_sent.wait(10)
+    with contextlib.closing(reader):
+        assert [arrival.packet.is_corrupt for arrival in reader.arrivals()] == [False] * 5
+    assert reader.read_error
 
 
 @pytest.mark.parametrize("transport", ["tcp", "udp"])

@@ -76,6 +76,12 @@ class Link:
         self._packets.clear()
         return packets
 
+    def last_packets(self) -> list[Packet]:
+        """Those that were still unread when the connection was found to have ended."""
+        with contextlib.suppress(OSError):
+            self._wait()
+        return list(self._packets)
+
     def close(self) -> None:
         for each in self._selector, self._socket, *(udp.socket for udp in self._udp):
             if each:

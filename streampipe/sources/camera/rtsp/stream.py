@@ -98,6 +98,8 @@ class RtspStream(LiveStream):
             raise
         except ConnectionError as error:
             self.read_error = describe(error)
+            if packets := session.link.last_packets():
+                yield from receiver.take(packets)
         yield from receiver.finish()
 
     def close(self) -> None:
