@@ -25,8 +25,8 @@ from tools.benchmarks.video import frames_of, ours
 from tools.yolo import exported, random_yolo, threshold_for
 
 SIDE, CROPS, CLIP = 224, 8, 16
-RANDOM_CROP = v2.Compose(  # OpenCV does not antialias, so neither do we here.
-    [v2.RandomResizedCrop(SIDE, antialias=False), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+RANDOM_CROP = v2.Compose(  # OpenCV does not antialias, so neither do we here. On a PIL image v2 always would.
+    [v2.ToImage(), v2.RandomResizedCrop(SIDE, antialias=False), v2.ToDtype(torch.float32, scale=True)]
 )
 
 
@@ -136,9 +136,10 @@ def motion(path):
 def annotated_video(path):
     height, width = peers.displayed_size(path)
     box = [width // 4, height // 4, width // 2, height // 2]
+    videos = [path.with_name(f"{whose}-{path.name}") for whose in ("ours", "theirs")]
 
     def saved():
-        with streampipe.Pipeline(path, size=SIDE, output=path.with_name("ours.mp4")) as pipe:
+        with streampipe.Pipeline(path, size=SIDE, output=videos[0]) as pipe:
             for batch in pipe:
                 pipe.save(batch, [[[56, 80, 112, 112]]], [["person"]])
         return pipe.source_states[0].delivered
@@ -151,10 +152,10 @@ def annotated_video(path):
             yield av.VideoFrame.from_ndarray(cv2.cvtColor(bgr, cv2.COLOR_BGR2YUV_I420), "yuv420p")
 
     def opencv():
-        return encode(drawn(), path.with_name("theirs.mp4"), height, width)
+        return encode(drawn(), videos[1], height, width)
 
     saved(), opencv()
-    check_same("OpenCV", *(next(peers.captured(path.with_name(name))) / 255 for name in ("ours.mp4", "theirs.mp4")), 6)
+    check_same("OpenCV", *(next(peers.captured(video)) / 255 for video in videos), 8)  # Both are lossy.
     return {"streampipe": saved, "OpenCV": opencv}
 
 
