@@ -228,5 +228,6 @@ def test_looped_files_give_the_plain_tensors(files):
     with streampipe.Pipeline([streampipe.Source(path, loop=True) for path in paths], size=32, batch_size=4) as pipe:
         for batch in itertools.islice(pipe, 100):
             for tensor, frame in zip(batch.tensor, batch.frames, strict=True):
-                seen += torch.equal(tensor, plain[frame.source, frame.index % lengths[frame.source]])
-    assert seen == 400
+                assert torch.equal(tensor, plain[frame.source, frame.index % lengths[frame.source]])
+                seen += 1
+    assert seen >= 100  # A paced batch may leave before it is full.
