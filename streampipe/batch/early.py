@@ -77,7 +77,7 @@ class EarlyMaker:
             self.free_memory()
 
     def next_row(self) -> Row:
-        """For each frame, in the order of delivery. Looped files have a reader each."""
+        """For each frame, in the order of delivery. An address that proves to be a file has a reader of its own."""
         with self._lock:
             batch, slot = self._last
             self._last = row = Row(batch, slot + 1) if slot + 1 < self._batch_size else Row(ExpectedBatch(), 0)

@@ -211,7 +211,7 @@ def test_a_region_outside_the_picture_is_still_an_error_that_names_the_file(shor
 
 
 def test_readers_side_by_side_never_get_the_same_row():
-    """Each looped file has a reader of its own."""
+    """An address that proves to be a file has a reader of its own."""
     maker, interval_s = early.EarlyMaker(None, 8, None, for_clips=False), sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
